@@ -1,0 +1,39 @@
+"""Frozen, validated settings."""
+
+import dataclasses
+from typing import Any, Self, TypeVar, dataclass_transform
+
+import pydantic
+
+from gaitzoo.errors import explain, unknown
+
+T = TypeVar("T")
+
+
+@dataclass_transform(
+    frozen_default=True, kw_only_default=True, field_specifiers=(dataclasses.field,)
+)
+def frozen(cls: type[T]) -> type[T]:
+    """Make a frozen dataclass that checks its fields' types and refuses unknown ones."""
+    rules = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False)
+    return pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=rules)  # type: ignore[return-value]
+
+
+@frozen
+class Settings:
+    """Base of model configs, recipes and the like."""
+
+    def with_options(self, /, **options: Any) -> Self:
+        """Return a copy with these fields changed."""
+        known = [field.name for field in dataclasses.fields(self)]
+        for name in options:
+            if name not in known:
+                raise ValueError(unknown("option", name, known))
+        try:
+            return dataclasses.replace(self, **options)
+        except pydantic.ValidationError as error:
+            raise ValueError(f"bad option for {type(self).__name__}: {explain(error)}") from None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields as plain JSON values."""
+        return pydantic.TypeAdapter(type(self)).dump_python(self, mode="json")
