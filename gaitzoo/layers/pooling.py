@@ -1,0 +1,59 @@
+"""From feature maps to one vector for each body part."""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+
+import torch
+from torch import Tensor, nn
+
+from gaitzoo.layers.padding import fill_padding
+
+
+class PartPool(nn.Module):
+    """Mean plus max over horizontal strips. Several strip counts give their parts in order."""
+
+    def __init__(self, bins: int | Sequence[int] = 16) -> None:
+        super().__init__()
+        self.bins = (bins,) if isinstance(bins, int) else tuple(bins)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """``[..., H, W, C]`` -> ``[..., P, C]``."""
+        strips = [x.flatten(-3, -2).unflatten(-2, (bins, -1)) for bins in self.bins]
+        return torch.cat([strip.mean(-2) + strip.amax(-2) for strip in strips], -2)
+
+
+class GeneralisedMeanPool(nn.Module):
+    """GaitGL's pooling: the generalised mean of each row, with one learnable exponent."""
+
+    def __init__(self, exponent: float = 6.5) -> None:
+        super().__init__()
+        self.exponent = nn.Parameter(torch.full((1,), exponent))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """``[..., H, W, C]`` -> ``[..., H, C]``."""
+        powers = x.to(torch.promote_types(x.dtype, torch.float32)).clamp(min=1e-6) ** self.exponent
+        # The floor only matters once powers underflow, where the root's gradient is infinite.
+        return (powers.mean(-2).clamp(min=1e-37) ** (1 / self.exponent)).to(x.dtype)
+
+
+class ClipPool(nn.Module):
+    """A layer that removes time: ``pool(x, mask)`` maps ``[B, T, H, W, C]`` to ``[B, P, C']``."""
+
+    def over_pieces(self, pieces: Iterator[Tensor]) -> Tensor:
+        """Pool unpadded clips that arrive as consecutive pieces ``[B, t, H, W, C]``."""
+        return self(torch.cat(list(pieces), 1))
+
+
+class MaxOverTime(ClipPool):
+    """The maximum over real frames, then ``parts``: ``[B, H, W, C]`` -> ``[B, P, C']``."""
+
+    def __init__(self, parts: nn.Module) -> None:
+        super().__init__()
+        self.parts = parts
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """``[B, T, H, W, C]`` -> ``[B, P, C']``."""
+        return self.parts(fill_padding(x, mask, -torch.inf).amax(1))
+
+    def over_pieces(self, pieces: Iterator[Tensor]) -> Tensor:
+        return self.parts(reduce(torch.maximum, (piece.amax(1) for piece in pieces)))

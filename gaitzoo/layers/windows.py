@@ -1,0 +1,93 @@
+"""Cutting a grid of tokens into shifted 3-D windows, and putting it back together."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from gaitzoo.layers.conv import Triple
+
+_HIDDEN = -1
+
+
+def window_coordinates(window: Triple, device: torch.device) -> Tensor:
+    """Return the time, row and column of a window's tokens in row order: ``[tokens, 3]``."""
+    ranges = [torch.arange(size, device=device) for size in window]
+    return torch.stack(torch.meshgrid(ranges, indexing="ij"), -1).flatten(0, 2)
+
+
+class _Axis:
+    """One axis, padded to whole windows and rolled back by its shift.
+
+    The attributes broadcast over ``[B, windows along T, H, W, place along T, H, W]``, except
+    ``slot``, which broadcasts over ``[B, T, H, W]``.
+    """
+
+    def __init__(self, x: Tensor, axis: int, span: int, shift: int | Tensor) -> None:
+        self.size, self.span = x.shape[axis], span
+        self.count = (self.size + span - 1) // span
+        padded = self.count * span
+        shift = (shift + torch.zeros(1, dtype=torch.long, device=x.device))[:, None]
+
+        by_window = [shift.shape[0], 1, 1, 1, 1, 1, 1]
+        by_window[axis], by_window[axis + 3] = self.count, span
+        position = (torch.arange(padded, device=x.device) + shift).view(by_window)
+        self.wrapped = position >= padded
+        self.position = position - self.wrapped * padded
+
+        by_token = [shift.shape[0], 1, 1, 1]
+        by_token[axis] = self.size
+        slot = (torch.arange(self.size, device=x.device) - shift).view(by_token)
+        self.slot = slot + (slot < 0) * padded
+
+
+class Windows:
+    """The windows of ``x`` ``[B, T, H, W, C]``, whose edges lie at ``shift + k * window``.
+
+    The cut-off windows at the two ends of an axis are stored as one, to save work, and
+    ``penalty`` keeps their tokens apart. Nothing branches on T, so this traces for every length.
+
+    Args:
+        shift: in time, rows and columns; the first may be ``[B]``, a shift for each clip.
+        visible: ``[B]``, how many frames of each clip may be attended to.
+    """
+
+    def __init__(
+        self, x: Tensor, window: Triple, shift: tuple[int | Tensor, int, int], visible: Tensor
+    ) -> None:
+        self.shape, self.tokens = x.shape[:4], math.prod(window)
+        time, rows, columns = axes = [_Axis(x, a + 1, window[a], shift[a]) for a in range(3)]
+        clip = torch.arange(x.shape[0], device=x.device)
+        source, number = clip.view(-1, 1, 1, 1, 1, 1, 1), clip.view(-1, 1, 1, 1)
+        region, place = torch.zeros_like(source), torch.zeros_like(number)
+        for axis in axes:
+            source = source * axis.size + axis.position.clamp(max=axis.size - 1)
+            region = region * 2 + axis.wrapped
+            number = number * axis.count + axis.slot // axis.span
+            place = place * axis.span + axis.slot % axis.span
+        self._source, self._target = source.flatten(), (number * self.tokens + place).flatten()
+        self._frame = time.position.expand(source.shape)
+        outside = (rows.position >= rows.size) | (columns.position >= columns.size)
+        hidden = outside.expand(source.shape).reshape(-1, self.tokens) | self.beyond(visible)
+        self._region = region.reshape(-1, self.tokens).masked_fill(hidden, _HIDDEN)
+
+    def beyond(self, lengths: Tensor) -> Tensor:
+        """``[B]`` -> ``[windows, tokens]``, true for tokens past their clip's length."""
+        return (self._frame >= lengths.view(-1, 1, 1, 1, 1, 1, 1)).reshape(-1, self.tokens)
+
+    def split(self, x: Tensor) -> Tensor:
+        """``[B, T, H, W, C]`` -> ``[windows, tokens, C]``."""
+        return x.flatten(0, 3).index_select(0, self._source).view(-1, self.tokens, x.shape[-1])
+
+    def merge(self, windows: Tensor) -> Tensor:
+        """``[windows, tokens, C]`` -> ``[B, T, H, W, C]``."""
+        merged = windows.flatten(0, 1).index_select(0, self._target)
+        return merged.view(*self.shape, windows.shape[-1])
+
+    def penalty(self) -> Tensor:
+        """Return ``[windows, 1, tokens, tokens]``: 0 where two tokens may attend, else -inf.
+
+        Hidden tokens attend to each other, so no row is empty.
+        """
+        apart = self._region[:, None, :, None] != self._region[:, None, None, :]
+        return torch.where(apart, -torch.inf, 0.0)
