@@ -1,0 +1,79 @@
+"""What the zoo holds, worked out from the registry."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+import torch
+
+from gaitzoo.models import GaitModel, SilLang
+from gaitzoo.models.registry import VARIANTS, find_variant
+from gaitzoo.zoo.table import WEIGHTS
+from gaitzoo.zoo.tensors import skeleton
+
+_FRAMES = 30
+
+
+def list_models(pattern: str = "*", pretrained: bool = False) -> list[str]:
+    """Return the names that match a shell pattern; with ``pretrained``, those with weights."""
+    names = WEIGHTS if pretrained else VARIANTS
+    return sorted(name for name in names if fnmatchcase(name, pattern or "*"))
+
+
+@dataclass(frozen=True)
+class ModelSummary:
+    """One row of ``gaitzoo models``. The sizes leave out SilLang's frozen language model."""
+
+    name: str
+    parameters: int
+    gmacs_per_frame: float
+    input_size: tuple[int, int]
+    embedding_shape: tuple[int, int]
+    weights: str | None
+    licence: str | None
+    reported_rank1: float | None
+
+    def cells(self) -> dict[str, str]:
+        """Return the row as text, by column heading."""
+        return {
+            "Name": self.name,
+            "Params (M)": f"{self.parameters / 1e6:.1f}",
+            "GMACs a frame": f"{self.gmacs_per_frame:.2f}",
+            "Input": "{}x{}".format(*self.input_size),
+            "Embedding": "{}x{}".format(*self.embedding_shape),
+            "Weights": self.weights or "-",
+            "Licence": self.licence or "-",
+            "Reported Rank-1": f"{self.reported_rank1 or '-'}",
+        }
+
+
+def describe(name: str) -> ModelSummary:
+    """Measure a model on the meta device, which needs no memory and no download."""
+    variant, weights = find_variant(name), WEIGHTS.get(name)
+    model = skeleton(variant, variant.config)
+    return ModelSummary(
+        name=name,
+        parameters=sum(parameter.numel() for parameter in model.parameters()),
+        gmacs_per_frame=_gmacs_per_frame(model),
+        input_size=model.input_size,
+        embedding_shape=model.embedding_shape,
+        weights=weights.repository if weights else None,
+        licence=weights.provenance.licence if weights else None,
+        reported_rank1=variant.reported,
+    )
+
+
+_GMACS: dict[str, float] = {}
+
+
+def _gmacs_per_frame(model: GaitModel) -> float:
+    """Count convolutions and matrix products on 30 frames, once for each architecture."""
+    from torch.utils.flop_counter import FlopCounterMode
+
+    architecture = repr(model.config.with_options(num_classes=0))
+    if architecture not in _GMACS:
+        if isinstance(model, SilLang):
+            model.language = torch.nn.Identity()  # type: ignore[assignment]
+        with torch.no_grad(), FlopCounterMode(display=False) as counter:
+            model.eval()(torch.empty(1, _FRAMES, *model.input_size, device="meta"))
+        _GMACS[architecture] = counter.get_total_flops() / 2e9 / _FRAMES
+    return _GMACS[architecture]

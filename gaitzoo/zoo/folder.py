@@ -1,0 +1,125 @@
+"""Model folders: config.json, model.safetensors and a model card."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from gaitzoo.config import Settings, frozen
+from gaitzoo.errors import WeightsError, explain
+from gaitzoo.files import StrPath, atomic_folder, read_versioned
+from gaitzoo.models import GaitModel, ModelConfig
+from gaitzoo.models.registry import VARIANTS, Variant, find_variant
+from gaitzoo.provenance import Provenance
+from gaitzoo.zoo.card import CARD_MARK, model_card
+from gaitzoo.zoo.tensors import check_shapes, fingerprint, unwrap
+
+FORMAT_VERSION = 1
+CONFIG, TENSORS, CARD = "config.json", "model.safetensors", "README.md"
+
+
+@frozen
+class _Stored(Settings):
+    """The fields of config.json."""
+
+    format_version: int
+    architecture: str
+    config: dict[str, Any]
+    input_size: tuple[int, int]
+    provenance: Provenance
+
+
+def save_model(
+    model: nn.Module,
+    folder: StrPath,
+    *,
+    trained_on: str | None = None,
+    licence: str | None = None,
+    scores: Mapping[str, float] | None = None,
+) -> Path:
+    """Write a folder that ``create_model("local-dir:<folder>")`` loads.
+
+    ``trained_on``, ``licence`` and ``scores`` (percentages) are recorded with the weights. Weights
+    that changed since they were loaded lose their old training set and scores, and keep their
+    terms. A model saved earlier in the folder is replaced; other people's files never are.
+    """
+    model, folder = unwrap(model), Path(folder)
+    _refuse_foreign_files(folder)
+    state = {key: tensor.detach().cpu().contiguous() for key, tensor in model.state_dict().items()}
+    stated = {"trained_on": trained_on, "licence": licence, "scores": scores}
+    provenance = current_provenance(model, state).with_options(
+        **{name: value for name, value in stated.items() if value is not None}
+    )
+    stored = _Stored(
+        format_version=FORMAT_VERSION,
+        architecture=_architecture(model),
+        config=model.config.to_dict(),
+        input_size=model.input_size,
+        provenance=provenance,
+    )
+    with atomic_folder(folder) as scratch:
+        save_file(state, scratch / TENSORS)
+        (scratch / CONFIG).write_text(json.dumps(stored.to_dict(), indent=2) + "\n", "utf-8")
+        (scratch / TENSORS).chmod((scratch / CONFIG).stat().st_mode)
+        card = folder / CARD
+        if not card.exists() or CARD_MARK.encode() in card.read_bytes():
+            (scratch / CARD).write_text(model_card(model, stored.architecture, provenance), "utf-8")
+    return folder
+
+
+def current_provenance(model: GaitModel, state: Mapping[str, Tensor]) -> Provenance:
+    """Return what is still true of a model whose tensors are now ``state``."""
+    provenance, now = model.provenance, fingerprint(state)
+    if provenance.fingerprint in (None, now):
+        return provenance.with_options(fingerprint=now)
+    return provenance.inherited().with_options(fingerprint=now)
+
+
+def read_config(path: Path) -> tuple[Variant, ModelConfig, Provenance]:
+    """Read a config.json."""
+    try:
+        stored = _Stored(**read_versioned(path, FORMAT_VERSION))
+        variant = find_variant(stored.architecture)
+        return variant, variant.config.with_options(**stored.config), stored.provenance
+    except (OSError, ValueError, RecursionError) as error:
+        raise WeightsError(f"cannot use {path}: {explain(error)}") from error
+
+
+def read_tensors(path: Path, model: GaitModel, provenance: Provenance) -> dict[str, Tensor]:
+    """Read a model.safetensors, checking its header against ``model`` first."""
+    try:
+        with safe_open(path, "pt") as file:
+            keys = file.keys()
+            check_shapes(model, {key: file.get_slice(key).get_shape() for key in keys}, path)
+        state = load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise WeightsError(f"{path} is missing, cut off or damaged: {explain(error)}") from error
+    if provenance.fingerprint not in (None, fingerprint(state)):
+        raise WeightsError(
+            f"{path} is damaged, or is not the file that its {CONFIG} describes. If you changed "
+            f'it on purpose, set "fingerprint" to null there'
+        )
+    return state
+
+
+def _architecture(model: GaitModel) -> str:
+    if model.name:
+        return model.name
+    for variant in VARIANTS.values():
+        if variant.family is type(model):
+            return variant.name
+    raise ValueError(
+        f"register {type(model).__name__} with gaitzoo.models.register before saving it"
+    )
+
+
+def _refuse_foreign_files(folder: Path) -> None:
+    if (folder / CONFIG).exists() or (folder / TENSORS).exists():
+        try:
+            read_config(folder / CONFIG)
+        except WeightsError as error:
+            raise WeightsError(f"not overwriting the files in {folder}: {error}") from None

@@ -1,0 +1,95 @@
+"""Checking tensors against a model, and putting them into it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+import xxhash
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from gaitzoo.errors import WeightsError, name_some
+from gaitzoo.models import GaitModel, ModelConfig
+from gaitzoo.models.registry import Variant
+
+CLASSIFIER = "head.classifier.weight"
+#: Tensors that are present only if a frozen language model was trained.
+_OPTIONAL = "language.model."
+
+
+def unwrap(model: nn.Module) -> GaitModel:
+    """Return the model inside ``torch.compile`` or ``DistributedDataParallel``."""
+    while not isinstance(model, GaitModel):
+        inner = getattr(model, "_orig_mod", None) or getattr(model, "module", None)
+        if inner is None:
+            raise TypeError(
+                f"expected a model from gaitzoo.create_model, got {type(model).__name__}"
+            )
+        model = inner
+    return model
+
+
+def fingerprint(state: Mapping[str, Tensor]) -> str:
+    """Hash the tensors that decide an embedding, which is all but the classifier."""
+    digest = xxhash.xxh3_128()
+    for key in sorted(state.keys() - {CLASSIFIER}):
+        digest.update(key.encode())
+        digest.update(state[key].detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def skeleton(variant: Variant, config: ModelConfig) -> GaitModel:
+    """Build a model that has shapes and no memory."""
+    with torch.device("meta"), _NoRandomInit():
+        return variant.build(config)
+
+
+class _NoRandomInit(TorchFunctionMode):
+    """Skip ``normal_`` on meta tensors, where it does nothing but import the compiler."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is nn.init.normal_ and kwargs["tensor"].is_meta:
+            return kwargs["tensor"]
+        return func(*args, **kwargs)
+
+
+def check_shapes(model: GaitModel, shapes: Mapping[str, Sequence[int]], source: object) -> None:
+    """Refuse tensors that do not fit the model, naming the keys that differ."""
+    wanted = {
+        key: list(tensor.shape)
+        for key, tensor in model.state_dict().items()
+        if not key.startswith(_OPTIONAL)
+    }
+    found = {key: list(shape) for key, shape in shapes.items() if not key.startswith(_OPTIONAL)}
+    faults = {
+        "missing": [key for key in wanted if key not in found],
+        "unexpected": [key for key in found if key not in wanted],
+        "wrong shape": [
+            f"{key} is {found[key]}, not {shape}"
+            for key, shape in wanted.items()
+            if found.get(key, shape) != shape
+        ],
+    }
+    if any(faults.values()):
+        listed = "; ".join(f"{kind}: {name_some(keys)}" for kind, keys in faults.items() if keys)
+        raise WeightsError(f"{source} does not fit {model.name} as configured. {listed}")
+
+
+def fill(model: GaitModel, state: Mapping[str, Tensor]) -> None:
+    """Give a skeleton its tensors, strictly, in the model's own types."""
+    model.load_frozen_parts()
+    types = {key: tensor.dtype for key, tensor in model.state_dict(keep_vars=True).items()}
+    types |= {key: tensor.dtype for key, tensor in model.named_parameters()}
+    # Copies, since the file behind a memory map may be overwritten while the model lives.
+    owned = {
+        key: tensor.to(
+            types.get(key, tensor.dtype), copy=True, memory_format=torch.contiguous_format
+        )
+        for key, tensor in state.items()
+    }
+    try:
+        model.load_state_dict(owned, assign=True)
+    except RuntimeError as error:
+        raise WeightsError(f"the weights do not fit {model.name}: {str(error)[:500]}") from None
+    model.eval()
