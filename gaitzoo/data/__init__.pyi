@@ -1,0 +1,13 @@
+from .augment import Augment as Augment
+from .benchmarks import BENCHMARKS as BENCHMARKS
+from .clip import Alignment as Alignment
+from .clip import ClipSource as ClipSource
+from .clip import Omissions as Omissions
+from .clip import read_clip as read_clip
+from .dataset import GaitDataset as GaitDataset
+from .partition import Partition as Partition
+from .preparation import prepare as prepare
+from .sampling import FrameSampler as FrameSampler
+from .sampling import PKSampler as PKSampler
+from .sampling import pad_clips as pad_clips
+from .tree import find_walks as find_walks
