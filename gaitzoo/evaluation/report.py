@@ -1,0 +1,53 @@
+"""The result of scoring a protocol."""
+
+import csv
+import io
+from dataclasses import asdict, dataclass, field
+
+from gaitzoo.files import StrPath, write_json, write_text
+
+CMC_RANKS = 20
+
+
+@dataclass
+class Report:
+    """Scores by task, in percent, as papers print them.
+
+    Attributes:
+        scores: task -> metric -> value.
+        cmc: task -> Rank-1 to Rank-20.
+        view_pairs: task -> probe view -> gallery view -> Rank-1.
+        notes: whatever was left out, and why.
+        submission: probe sequence -> the people of its nearest gallery clips (GREW).
+    """
+
+    protocol: str
+    scores: dict[str, dict[str, float]] = field(default_factory=dict)
+    cmc: dict[str, list[float]] = field(default_factory=dict)
+    view_pairs: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    submission: dict[str, list[int]] = field(default_factory=dict)
+
+    def rows(self) -> list[dict[str, str]]:
+        """Return the table as text, a row for each task."""
+        metrics = list(dict.fromkeys(metric for row in self.scores.values() for metric in row))
+        return [
+            {self.protocol: task}
+            | {name: f"{row[name]:.2f}" if name in row else "-" for name in metrics}
+            for task, row in self.scores.items()
+        ]
+
+    def save_json(self, path: StrPath) -> None:
+        write_json(path, asdict(self))
+
+    def save_submission(self, path: StrPath) -> None:
+        """Write the CSV that GREW's server scores."""
+        if not self.submission:
+            raise ValueError(f"the {self.protocol} protocol makes no submission; grew does")
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(["videoId", *(f"rank{rank + 1}" for rank in range(CMC_RANKS))])
+        for name, people in self.submission.items():
+            # A leading quote keeps a spreadsheet from running a folder's name as a formula.
+            writer.writerow(["'" * name.startswith(tuple("=+-@\t\r")) + name, *people])
+        write_text(path, text.getvalue())

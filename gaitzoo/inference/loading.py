@@ -1,0 +1,32 @@
+"""Opening whatever a command line names as its model."""
+
+from pathlib import Path
+
+import torch
+
+from gaitzoo.files import StrPath
+from gaitzoo.inference.runtime import OnnxModel
+from gaitzoo.models import GaitModel
+from gaitzoo.zoo import create_model
+from gaitzoo.zoo.factory import as_source
+
+
+def load_model(
+    name: str, device: torch.device, *, checkpoint: StrPath | None = None, untrained: bool = False
+) -> GaitModel | OnnxModel:
+    """Load the weights of a name, source, model folder or ``.onnx`` file.
+
+    Random weights are given only if ``untrained`` asks for them, and are the same each time.
+    """
+    if untrained and checkpoint:
+        raise ValueError("give either --untrained or --checkpoint, not both")
+    if Path(name).suffix.lower() == ".onnx":
+        if untrained or checkpoint:
+            raise ValueError("an exported file has its weights; drop --untrained and --checkpoint")
+        return OnnxModel(name)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        model = create_model(
+            as_source(name), not (untrained or checkpoint), checkpoint_path=checkpoint
+        )
+    return model.eval().to(device)
