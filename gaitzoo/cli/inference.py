@@ -1,0 +1,135 @@
+"""``gaitzoo models``, ``embed``, ``evaluate`` and ``export``."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+import gaitzoo
+from gaitzoo.cli import shared
+from gaitzoo.cli.shared import print_notes, print_table
+from gaitzoo.errors import unknown
+from gaitzoo.files import unused_path
+
+
+def models(
+    pattern: Annotated[str, Argument(help="A shell pattern, such as 'gat*'.")] = "*",
+    pretrained: Annotated[bool, Option("--pretrained", help="Only those with weights.")] = False,
+) -> None:
+    """List the models, their sizes and their weights."""
+    if not (names := gaitzoo.list_models(pattern, pretrained)):
+        raise ValueError(unknown("model", pattern, gaitzoo.list_models(pretrained=pretrained)))
+    print_table([gaitzoo.zoo.describe(name).cells() for name in names])
+
+
+def embed(
+    model: shared.Model,
+    clips: Annotated[list[Path], Argument(help="Clips, or folders that hold clips at any depth.")],
+    out: Annotated[Path | None, Option(help="Save names and embeddings in this .npz file.")] = None,
+    alignment: Annotated[
+        Literal["clean", "exact", "area", "resize", "none"],
+        Option(help="All but clean are for benchmarks."),
+    ] = "clean",
+    checkpoint: shared.Checkpoint = None,
+    untrained: shared.Untrained = False,
+    device: shared.Device = None,
+    half: shared.Half = False,
+) -> None:
+    """Embed clips. Without --out, print each one's nearest other clip."""
+    if out and out.suffix.lower() != ".npz":
+        raise ValueError(f"--out takes a .npz file, got {out}")
+    with _running(model, checkpoint, untrained, device, half) as loaded:
+        result = gaitzoo.inference.embed_paths(loaded, clips, alignment=alignment)
+    if out:
+        result.save(out)
+        typer.echo(f"{out}: embeddings {list(result.embeddings.shape)}")
+    else:
+        print_table(result.nearest())
+    print_notes(result.omissions.lines())
+
+
+def evaluate(
+    model: shared.Model,
+    data: shared.Data,
+    protocol: Annotated[
+        str | None, Option(help="The default is the benchmark that `prepare` recorded.")
+    ] = None,
+    gallery: Annotated[str | None, Option(help="Own split: a pattern such as '*_1'.")] = None,
+    probes: Annotated[str | None, Option(help="Own split: the default is the rest.")] = None,
+    partition: shared.Partition = None,
+    allow_missing: shared.AllowMissing = False,
+    json: Annotated[Path | None, Option(help="Write the full report here.")] = None,
+    plot: Annotated[Path | None, Option(help="Draw the CMC curves in this image.")] = None,
+    submission: Annotated[Path | None, Option(help="Write GREW's CSV here.")] = None,
+    checkpoint: shared.Checkpoint = None,
+    untrained: shared.Untrained = False,
+    device: shared.Device = None,
+    half: shared.Half = False,
+) -> None:
+    """Score a model on a benchmark or on your own people. Under torchrun, ranks share the work."""
+    from gaitzoo import ranks
+
+    draw = gaitzoo.plot.cmc if plot else None  # A missing extra shows before the work.
+    with (
+        _running(model, checkpoint, untrained, device, half) as loaded,
+        ranks.launched(ranks.best_device(device)),
+    ):
+        report = gaitzoo.evaluate(
+            loaded,
+            data,
+            protocol=protocol,
+            gallery=gallery,
+            probes=probes,
+            partition=partition,
+            allow_missing=allow_missing,
+        )
+        if ranks.rank():
+            return
+    if report.scores:
+        print_table(report.rows())
+    print_notes(report.notes)
+    if json:
+        report.save_json(json)
+    if submission or report.submission:
+        submission = submission or unused_path(Path("grew-submission.csv"))
+        report.save_submission(submission)
+        typer.echo(f"{submission}: {len(report.submission)} probes, for GREW's server to score")
+    if draw and plot:
+        gaitzoo.plot.save(draw(report), plot)
+
+
+def export(
+    model: shared.Model,
+    out: Annotated[Path, Option(help="The .onnx file to write.")],
+    calibration: Annotated[
+        Path | None, Option(help="A folder of typical clips: write int8.")
+    ] = None,
+    checkpoint: shared.Checkpoint = None,
+    untrained: shared.Untrained = False,
+) -> None:
+    """Export to ONNX, with free batch and time axes, and check the file against PyTorch."""
+    if out.suffix.lower() != ".onnx":
+        raise ValueError(f"--out takes an .onnx file, got {out}")
+    clips = [walk.path for walk in gaitzoo.data.find_walks(calibration)] if calibration else None
+    with _running(model, checkpoint, untrained, "cpu", half=False) as loaded:
+        if isinstance(loaded, gaitzoo.inference.OnnxModel):
+            raise ValueError(f"{model} is exported already")
+        error = gaitzoo.export_onnx(loaded, out, clips)
+    typer.echo(f"{out}: within {error:.1e} of PyTorch (relative L2)")
+
+
+@contextmanager
+def _running(
+    model: str, checkpoint: Path | None, untrained: bool, device: str | None, half: bool
+) -> Iterator[Any]:
+    import torch
+
+    from gaitzoo.ranks import best_device
+
+    target = best_device(device)
+    loaded = gaitzoo.inference.load_model(model, target, checkpoint=checkpoint, untrained=untrained)
+    with torch.autocast(target.type, torch.float16, enabled=half):
+        yield loaded
