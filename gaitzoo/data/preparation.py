@@ -14,7 +14,7 @@ from gaitzoo.data.benchmarks import Benchmark, find_benchmark
 from gaitzoo.data.clip import Alignment, Omissions, try_frames
 from gaitzoo.data.partition import Partition
 from gaitzoo.data.tree import Walk, find_walks
-from gaitzoo.errors import DatasetError, explain
+from gaitzoo.errors import DatasetError, explain, name_some
 from gaitzoo.files import SCRATCH_PREFIX, StrPath, atomic_file, read_versioned, write_json
 from gaitzoo.progress import progress_bar
 
@@ -57,7 +57,7 @@ def prepare(
     split = Partition.read(partition) if partition else None
     walks = people_walks(source, benchmark)
     manifest = {"format_version": FORMAT_VERSION, "dataset": benchmark and benchmark.name}
-    _claim(out, source, manifest)
+    _claim(out, source, manifest, walks)
     if split:
         write_json(out / PARTITION, split.to_dict())
 
@@ -110,7 +110,7 @@ def read_manifest(root: Path) -> dict[str, Any] | None:
         raise DatasetError(f"cannot use {root / MANIFEST}: {explain(error)}") from error
 
 
-def _claim(out: Path, source: Path, manifest: dict[str, Any]) -> None:
+def _claim(out: Path, source: Path, manifest: dict[str, Any], walks: list[Walk]) -> None:
     if out.resolve().is_relative_to(source.resolve()):
         raise DatasetError(f"{out} lies inside {source}; choose a folder beside it")
     if (earlier := read_manifest(out)) is None:
@@ -119,6 +119,12 @@ def _claim(out: Path, source: Path, manifest: dict[str, Any]) -> None:
     elif earlier.get("dataset") != manifest["dataset"]:
         raise DatasetError(
             f"{out} was prepared as {earlier.get('dataset') or 'own data'}; choose a new folder"
+        )
+    written = (name for name in _read_journal(out / _JOURNAL) if (out / f"{name}.npy").exists())
+    if stale := sorted(set(written) - {walk.name for walk in walks}):
+        raise DatasetError(
+            f"{out} holds walks that {source} lacks ({name_some(stale)}); delete them there, "
+            "or choose a new folder"
         )
     write_json(out / MANIFEST, {**manifest, "complete": False})
 

@@ -178,6 +178,10 @@ def _runs(clips: Iterator[Tensor], frames: int) -> Iterator[list[Tensor]]:
 def _run(model: GaitModel, clips: list[Tensor], device: torch.device, budget: int) -> Tensor:
     lengths = [len(clip) for clip in clips]
     batch = (pad_sequence(clips, batch_first=True) if len(clips) > 1 else clips[0][None]).to(device)
-    if lengths[0] > budget:
-        return model.head(model.pool_in_pieces(batch, partial(run_in_pieces, frames=budget)))
+    if len(clips) == 1 and lengths[0] > budget // 4:
+        return model.head(
+            model.pool_in_pieces(
+                batch, partial(run_in_pieces, frames=budget, dtype=model.head.fc.weight.dtype)
+            )
+        )
     return model(batch, lengths if len(set(lengths)) > 1 else None)

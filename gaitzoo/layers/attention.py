@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gaitzoo.layers.chunks import in_chunks
 from gaitzoo.layers.conv import Triple
 from gaitzoo.layers.padding import clip_lengths
 from gaitzoo.layers.relative_bias import RelativePositionBias3D
@@ -66,12 +67,16 @@ class WindowAttention(Block):
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """``[B, T, H, W, dim]`` -> ``[B, T, H, W, out_dim]``."""
         windows, tokens = self.partition(x, clip_lengths(x, mask))
-        q, k, v = self.qkv(tokens).unflatten(-1, (3, self.heads, self.head_dim)).unbind(2)
-        bias = windows.penalty().to(v.dtype)
-        if self.relative_bias is not None:
-            bias = bias + self.relative_bias().to(v.dtype)
-        mixed = attend(*self.encode(q, k), v, bias, self.scale)
-        return self.projection(windows.merge(mixed))
+        bias = None if self.relative_bias is None else self.relative_bias()
+
+        def mix(tokens: Tensor, penalty: Tensor) -> Tensor:
+            q, k, v = self.qkv(tokens).unflatten(-1, (3, self.heads, self.head_dim)).unbind(2)
+            penalty = (
+                penalty.to(v.dtype) if bias is None else penalty.to(v.dtype) + bias.to(v.dtype)
+            )
+            return attend(*self.encode(q, k), v, penalty, self.scale)
+
+        return self.projection(windows.merge(in_chunks(mix, tokens, windows.penalty())))
 
     def partition(self, x: Tensor, lengths: Tensor) -> tuple[Windows, Tensor]:
         """Return the windows of ``x`` and their tokens ``[windows, tokens, dim]``."""

@@ -43,7 +43,11 @@ class Conv(Block):
         self.kernel, self.stride, self.activation = kernel, stride, activation
         self.padding = tuple(0 if k == s else k // 2 for k, s in zip(kernel, stride, strict=True))
         self.reach = Reach(
-            frames=self.padding[0], period=stride[0], stride=stride[0], shortest=stride[0]
+            frames=self.padding[0],
+            period=stride[0],
+            stride=stride[0],
+            shortest=stride[0],
+            only_convs=True,
         )
         self.weight = nn.Parameter(torch.empty(out_channels, in_channels, *kernel))
         self.bias = nn.Parameter(torch.zeros(out_channels)) if bias else None
@@ -55,6 +59,10 @@ class Conv(Block):
     ) -> Tensor:
         """``[B, T, H, W, C]`` -> ``[B, T', H', W', C']``, which is the shape of ``shortcut``."""
         x = self.convolve(fill_padding(x, mask) if self.reach.frames else x)
+        return self.finish(x, mask, shortcut)
+
+    def finish(self, x: Tensor, mask: Tensor | None, shortcut: Tensor | None) -> Tensor:
+        """Apply all that follows the convolution to its output."""
         if self.norm is not None:
             x = self.norm(x, self.reach.output_mask(mask))
         # Writing into a view is free at inference, but costs a copy in the backward pass.
@@ -65,12 +73,15 @@ class Conv(Block):
             return x
         return (F.relu if self.activation == "relu" else F.leaky_relu)(x, inplace=writable)
 
-    def convolve(self, x: Tensor) -> Tensor:
+    def convolve(self, x: Tensor, *, pad_time: bool = True) -> Tensor:
         """Apply the convolution alone, in the cheapest form that its kernel allows."""
-        if self.training and self.suits_winograd():
+        if self.training and pad_time and self.suits_winograd():
             y = winograd.Convolution.apply(x, self.weight)
             return y if self.bias is None else y + self.bias
-        stride, padding = self.stride, self.padding
+        stride, padding = self.stride, (self.padding[0] * pad_time, *self.padding[1:])
+        if self.kernel == (1, 1, 1):
+            # oneDNN's backward pass for strided 1x1 kernels corrupts memory with few channels.
+            x, stride = x[:, :, :: stride[1], :: stride[2]], (1, 1, 1)
         if self.kernel[0] == 1:
             images = F.conv2d(
                 to_images(x), self.weight[:, :, 0], self.bias, stride[1:], padding[1:]

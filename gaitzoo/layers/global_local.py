@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from gaitzoo.layers.attention import attend
+from gaitzoo.layers.chunks import in_chunks
 from gaitzoo.layers.conv import Conv
 from gaitzoo.layers.residual import ResidualBlock
 from gaitzoo.layers.stack import Block
@@ -72,4 +73,9 @@ class GL3DBlock(ResidualBlock):
         self.reach = None
 
     def between(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        return self.mixer(x, mask)
+        if self.training:  # BatchNorm needs all the pixels at once.
+            return self.mixer(x, mask)
+        pixels = x.flatten(2, 3)[:, :, :, None]
+        return in_chunks(lambda some: self.mixer(some.contiguous(), mask), pixels, axis=2).view(
+            x.shape
+        )

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from gaitzoo.layers.chunks import in_chunks
 from gaitzoo.layers.stack import Block, Reach, from_images, to_images
 
 
@@ -39,6 +40,11 @@ class GroupBatchNorm(BatchNorm):
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """``[B, T, H, W, C]`` -> the same."""
+        if self.batch.training:
+            return self._normalise(x, mask)
+        return in_chunks(self._normalise, x, axis=1)
+
+    def _normalise(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         first, second = (half.contiguous() for half in x.chunk(2, -1))
         second = super().forward(second, mask)
         first = from_images(self.group(to_images(first)), like=x)

@@ -28,7 +28,7 @@ class ResidualBlock(Block):
             self.shortcut = Conv(
                 in_channels, out_channels, kernel=(1, 1, 1), stride=strides, activation=None
             )
-        self.reach = Reach(frames=2 * self.conv1.reach.frames)
+        self.reach = Reach(frames=2 * self.conv1.reach.frames, only_convs=True)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """``[B, T, H, W, C]`` -> ``[B, T, H / stride, W / stride, C']``."""

@@ -18,6 +18,8 @@ class Reach:
         phase: the groups end at ``phase + k * period``.
         stride: input frames to an output frame.
         shortest: it treats clips of fewer frames differently.
+        only_convs: frames meet only inside its ``Conv`` layers, and branches that have been
+            through different numbers of them only in their ``shortcut``.
     """
 
     frames: int = 0
@@ -25,6 +27,7 @@ class Reach:
     phase: int = 0
     stride: int = 1
     shortest: int = 1
+    only_convs: bool = False
 
     def output_mask(self, mask: Tensor | None) -> Tensor | None:
         """``[B, T]`` -> ``[B, T // stride]``."""

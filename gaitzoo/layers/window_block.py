@@ -4,6 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gaitzoo.layers.attention import CosineWindowAttention, WindowAttention
+from gaitzoo.layers.chunks import in_chunks
 from gaitzoo.layers.conv import Triple
 from gaitzoo.layers.stack import Block
 
@@ -38,7 +39,8 @@ class WindowBlock(Block):
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """``[B, T, H, W, dim]`` -> ``[B, T, H, W, out_dim]``."""
         x = self.shortcut(x) + self._drop(self.attention(self.norm1(x), mask))
-        return x + self._drop(self.mlp(self.norm2(x)))
+        branch = in_chunks(lambda rows: self.mlp(self.norm2(rows)), x.flatten(0, 2))
+        return x + self._drop(branch.view(x.shape))
 
     def _drop(self, branch: Tensor) -> Tensor:
         if not self.training or not self.drop_path:

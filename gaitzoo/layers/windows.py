@@ -33,12 +33,12 @@ class _Axis:
         by_window[axis], by_window[axis + 3] = self.count, span
         position = (torch.arange(padded, device=x.device) + shift).view(by_window)
         self.wrapped = position >= padded
-        self.position = position - self.wrapped * padded
+        self.position = torch.where(self.wrapped, position - padded, position)
 
         by_token = [shift.shape[0], 1, 1, 1]
         by_token[axis] = self.size
         slot = (torch.arange(self.size, device=x.device) - shift).view(by_token)
-        self.slot = slot + (slot < 0) * padded
+        self.slot = torch.where(slot < 0, slot + padded, slot)
 
 
 class Windows:

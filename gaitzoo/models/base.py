@@ -128,9 +128,10 @@ class GaitModel(nn.Module):
 
     def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
         """Group parameters by depth, for timm's layer-wise rate decay."""
+        stage, block = r"^stages\.(\d+)", r"^stages\.(\d+)\.(\d+)"
         return {
             "stem": r"^stages\.0\.",
-            "blocks": r"^stages\.(\d+)" + ("" if coarse else r"(?:\.(\d+))?"),
+            "blocks": stage if coarse else [(block, None), (stage, None)],
         }
 
     def no_weight_decay(self) -> set[str]:

@@ -62,9 +62,9 @@ def _check_same_run(folder: Path, identity: dict[str, Any]) -> None:
     except ValueError as error:
         raise TrainingError(f"cannot use {folder / RUN}: {explain(error)}") from error
     changes = [
-        f"{key} was {stored.get(key)}"
+        f"{key} was {stored[key]}"
         for key, value in identity.items()
-        if stored.get(key) != value
+        if stored.get(key, value) != value
     ]
     # A run that never reached a checkpoint has nothing to lose.
     if changes and (folder / CHECKPOINT).exists():

@@ -20,7 +20,7 @@ _OPTIONAL = "language.model."
 def unwrap(model: nn.Module) -> GaitModel:
     """Return the model inside ``torch.compile`` or ``DistributedDataParallel``."""
     while not isinstance(model, GaitModel):
-        inner = getattr(model, "_orig_mod", None) or getattr(model, "module", None)
+        inner = getattr(model, "_orig_mod", getattr(model, "module", None))
         if inner is None:
             raise TypeError(
                 f"expected a model from gaitzoo.create_model, got {type(model).__name__}"

@@ -1,0 +1,1 @@
+"""Times gaitzoo beside a baseline: ``python -m tests.benchmarks --help``."""

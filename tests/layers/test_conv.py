@@ -1,0 +1,127 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from gaitzoo import layers
+from gaitzoo.layers import winograd
+from tests.helpers import assert_near, scramble
+
+KERNELS = [(1, 3, 3), (3, 1, 1), (3, 3, 3), (1, 1, 3), (3, 3, 1)]
+
+
+def direct(x, weight, stride=1):
+    padding = [size // 2 for size in weight.shape[2:]]
+    return F.conv3d(x.double().movedim(-1, 1), weight.double(), None, stride, padding).movedim(
+        1, -1
+    )
+
+
+@given(
+    kernel=st.sampled_from(KERNELS),
+    shape=st.tuples(st.integers(1, 3), st.integers(1, 14), st.integers(1, 9), st.integers(1, 9)),
+    working_set=st.sampled_from([1, 5000, 10**7]),
+)
+def test_winograd_matches_direct_convolution_and_its_gradients(kernel, shape, working_set):
+    x, weight = (
+        torch.randn(*shape, 5, requires_grad=True),
+        torch.randn(7, 5, *kernel, requires_grad=True),
+    )
+    expected = direct(x, weight)
+    probe = torch.randn_like(expected)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(winograd, "_LARGEST_SET", working_set)
+        actual = winograd.Convolution.apply(x, weight)
+        gradients = torch.autograd.grad(actual, (x, weight), probe.float())
+    assert_near(actual, expected)
+    for gradient, wanted in zip(
+        gradients, torch.autograd.grad(expected, (x, weight), probe), strict=True
+    ):
+        assert_near(gradient, wanted)
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("stride", [(1, 1, 1), (1, 2, 2)])
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_conv_is_conv3d_in_every_form(kernel, stride, training):
+    conv = layers.Conv(128, 128, kernel=kernel, stride=stride, norm=None, bias=True).train(training)
+    x = torch.randn(2, 5, 6, 4, 128)
+    expected = direct(x, scramble(conv).weight, stride) + conv.bias
+    shortcut = torch.randn(expected.shape)
+    assert conv.suits_winograd() == (stride == (1, 1, 1))
+    assert_near(conv(x, None, shortcut), (expected + shortcut).relu())
+
+
+def test_group_batch_norm_takes_group_statistics_from_one_frame():
+    norm = scramble(layers.GroupBatchNorm(8, groups=2))
+    x = torch.randn(2, 3, 4, 5, 8) * torch.rand(2, 3, 1, 1, 8).add(0.5) + torch.randn(2, 3, 1, 1, 8)
+
+    def standard(values, axes):
+        variance, mean = torch.var_mean(values, axes, correction=0, keepdim=True)
+        return (values - mean) / (variance + 1e-5).sqrt()
+
+    groups = torch.cat([standard(x[..., start : start + 2], (2, 3, 4)) for start in (0, 2)], -1)
+    batch = standard(x[..., 4:], (0, 1, 2, 3))
+    expected = [
+        groups * norm.group.weight + norm.group.bias,
+        batch * norm.batch.weight + norm.batch.bias,
+    ]
+    assert_near(norm(x), torch.cat(expected, -1))
+
+
+def test_batch_norm_statistics_skip_padding():
+    norm, reference = layers.BatchNorm(3), nn.BatchNorm1d(3)
+    reference.load_state_dict(norm.batch.state_dict())
+    x, mask = torch.randn(2, 4, 2, 2, 3), layers.lengths_to_mask(torch.tensor([4, 1]), 4)
+    x[~mask] = 100
+    assert_near(norm(x, mask)[mask].reshape(-1, 3), reference(x[mask].reshape(-1, 3)))
+    assert_near(norm.batch.running_var, reference.running_var)
+
+
+def test_group_norm_survives_conversion_to_sync_batch_norm():
+    norm, x = scramble(layers.GroupBatchNorm(16)).eval(), torch.randn(1, 2, 3, 3, 16)
+    expected = norm(x)
+    converted = nn.SyncBatchNorm.convert_sync_batchnorm(norm)
+    assert isinstance(converted.batch, nn.SyncBatchNorm)
+    assert_near(converted(x), expected)
+
+
+@pytest.mark.parametrize("stem", [(), (16,), (16, 32), (16, 32, 32), (16, 16, 32, 32)])
+def test_every_stem_gives_the_same_grid_and_sees_every_pixel(stem):
+    x = torch.rand(1, 2, 64, 48, 1, requires_grad=True)
+    tokens = layers.PatchEmbed(6, stem=stem)(x)
+    tokens.square().sum().backward()
+    assert tokens.shape == (1, 2, 16, 12, 6)
+    assert x.grad.count_nonzero() == x.numel()
+
+
+def test_position_tables():
+    x, flat, deep = (
+        torch.zeros(2, 7, 2, 3, 4),
+        layers.Global2D(4, grid=(2, 3)),
+        layers.Global3D(4, grid=(2, 3), frames=5),
+    )
+    assert (flat(x) == flat.table).all()
+    stretched = deep(x, layers.lengths_to_mask(torch.tensor([7, 3]), 7))
+    for clip, length in zip(stretched, (7, 3), strict=True):
+        expected = F.interpolate(
+            deep.table.flatten(1).T[None], length, mode="linear", align_corners=True
+        )
+        assert_near(clip[:length].flatten(1), expected[0].T)
+
+
+def test_blocks_compose_in_a_plain_sequential():
+    network = nn.Sequential(
+        layers.PatchEmbed(12, stem=(4,)),
+        layers.Global2D(12),
+        layers.CosineWindowBlock(12, heads=2),
+        layers.P3DBlock(12, 16),
+        layers.LongRangeMixer(16, parts=4, heads=2),
+        layers.PartHead(16, parts=4, dim=5, neck=False),
+    )
+    embeddings = network(torch.rand(2, 3, 64, 48, 1))
+    embeddings.square().sum().backward()
+    assert embeddings.shape == (2, 4, 5)
+    assert all(parameter.grad.any() for parameter in network.parameters())

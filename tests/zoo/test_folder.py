@@ -1,0 +1,164 @@
+import json
+import shutil
+
+import pytest
+import torch
+from huggingface_hub import ModelCard
+
+import gaitzoo
+from gaitzoo.errors import WeightsError
+from gaitzoo.models import GaT, GaTConfig
+from gaitzoo.zoo import folder as folder_module
+from tests.helpers import ROOT, TINY_GAT, assert_near, clips, tiny, tiny_options
+
+
+@pytest.fixture
+def saved(tmp_path):
+    return gaitzoo.save_model(tiny(), tmp_path / "model", trained_on="lab", scores={"Rank-1": 50})
+
+
+def load(folder, **options):
+    return gaitzoo.create_model(f"local-dir:{folder}", **options)
+
+
+def edit(folder, **changes):
+    fields = json.loads((folder / "config.json").read_text())
+    fields["config"] |= changes.pop("config", {})
+    (folder / "config.json").write_text(json.dumps(fields | changes))
+
+
+def test_names_and_options():
+    assert gaitzoo.list_models("gat*") == ["gat_ccgr_mini", "gat_gait3d", "gat_grew", "gat_nano"]
+    assert "gaitbase_grew" in gaitzoo.list_models(pretrained=True)
+    with pytest.raises(ValueError, match="did you mean gat_gait3d"):
+        gaitzoo.create_model("GaT_gait3D")
+    with pytest.raises(ValueError, match="unknown option 'dept'; did you mean depth"):
+        gaitzoo.create_model("gat_nano", dept=3)
+    with pytest.raises(ValueError, match="depth: Input should be"):
+        gaitzoo.create_model("gat_nano", depth=None)
+    with pytest.raises(ValueError, match="only one of"):
+        gaitzoo.create_model("gat_nano", True, checkpoint_path="run.pt")
+
+
+@pytest.mark.parametrize("classes", [0, 5, 11])
+def test_a_new_class_count_changes_only_the_classifier(saved, classes):
+    before, model = load(saved).state_dict(), load(saved, num_classes=classes)
+    after = model.state_dict()
+    if classes != 5:
+        del before["head.classifier.weight"]
+        assert after.pop("head.classifier.weight", torch.empty(0)).shape[-1] == classes
+    torch.testing.assert_close(after, before, rtol=0, atol=0)
+    assert all(parameter.requires_grad for parameter in model.parameters())
+    assert not any(module.training for module in model.modules())
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"format_version": 2, "surprise": 1}, "newer gaitzoo"),
+        ({"format_version": None}, "did not write it"),
+        ({"architecture": "gat_nanno"}, "did you mean gat_nano"),
+        ({"config": {"width": 16380}}, r"model\.safetensors does not fit.*wrong shape"),
+        ({"config": {"depth": 3}}, r"missing: stages\.3\.norm1"),
+        ({"config": {"depth": 10**9}}, "depth: Input should be less"),
+        ({"config": {"num_classes": 10**6}}, r"head\.classifier\.weight is \[16, 8, 5\]"),
+        ({"config": {"colour": True}}, "unknown option"),
+    ],
+)
+def test_a_bad_config_is_refused_before_any_tensor_is_read(saved, changes, message, monkeypatch):
+    edit(saved, **changes)
+    monkeypatch.delattr(folder_module, "load_file")
+    with pytest.raises(WeightsError, match=message):
+        load(saved)
+
+
+def test_damaged_and_mismatched_tensors_are_refused(saved, tmp_path):
+    path = saved / "model.safetensors"
+    whole = path.read_bytes()
+    other = (gaitzoo.save_model(tiny(), tmp_path / "other") / path.name).read_bytes()
+    for content, message in [
+        (whole[:-1], "cut off"),
+        (b"", "cut off"),
+        (other, "not the file that"),
+    ]:
+        path.write_bytes(content)
+        with pytest.raises(WeightsError, match=rf"model\.safetensors.*{message}"):
+            load(saved)
+
+
+def test_a_loaded_model_does_not_depend_on_its_file(saved):
+    model = load(saved)
+    expected = model(clips())
+    with (saved / "model.safetensors").open("r+b") as file:
+        file.write(bytes((saved / "model.safetensors").stat().st_size))
+    assert torch.equal(model(clips()), expected)
+
+
+def test_scores_stay_only_with_the_weights_that_earned_them(saved, tmp_path):
+    model = load(saved, num_classes=3)
+    assert load(gaitzoo.save_model(model, tmp_path / "same")).provenance.scores == {"Rank-1": 50}
+    model.head.fc.weight.data += 1
+    changed = load(gaitzoo.save_model(model, tmp_path / "changed")).provenance
+    assert (changed.trained_on, changed.scores, changed.started_from) == (
+        None,
+        {},
+        "weights trained on lab",
+    )
+
+
+def test_a_failed_save_loses_nothing(saved, monkeypatch):
+    before = {path.name: path.read_bytes() for path in saved.iterdir()}
+    monkeypatch.setattr(folder_module, "model_card", None)
+    with pytest.raises(TypeError):
+        gaitzoo.save_model(tiny(), saved)
+    assert {path.name: path.read_bytes() for path in saved.iterdir()} == before
+
+
+def test_other_peoples_files_are_not_overwritten(saved):
+    (saved / "README.md").write_text("my notes")
+    gaitzoo.save_model(tiny(), saved)
+    assert (saved / "README.md").read_text() == "my notes"
+    (saved / "config.json").write_text('{"model_type": "bert"}')
+    with pytest.raises(WeightsError, match="not overwriting"):
+        gaitzoo.save_model(tiny(), saved)
+
+
+def test_users_text_in_the_card_stays_text(tmp_path):
+    text = "<script>|[a](b)\n---\n# x"
+    gaitzoo.save_model(tiny(), tmp_path, trained_on=text, licence=text, scores={text: 1})
+    card = ModelCard.load(tmp_path / "README.md")
+    assert card.data.license == "other"
+    assert not any(markup in card.text for markup in ("<script", "[a]", "\n# x"))
+    assert load(tmp_path).provenance.trained_on == text
+
+
+def test_direct_half_precision_and_compiled_models_save(tmp_path):
+    model = GaT(GaTConfig(**TINY_GAT)).half()
+    gaitzoo.save_model(torch.compile(model), tmp_path)
+    assert_near(load(tmp_path)(clips()), model.float().eval()(clips()))
+
+
+def test_format_1_still_opens(tmp_path):
+    stored = shutil.copytree(ROOT / "tests/stored/model-1", tmp_path / "model")
+    expected = torch.tensor(json.loads((stored / "embedding.json").read_text()))
+    assert_near(load(stored)(torch.eye(64).expand(1, 2, -1, -1))[0], expected, 1e-4)
+
+
+def test_swingait_starts_from_deepgaitv2(caplog):
+    donor = tiny("deepgaitv2_p3d_gait3d")
+    model = gaitzoo.create_model(
+        "swingait_gait3d", init_from=donor, num_classes=5, **tiny_options("swingait_gait3d")
+    )
+    ours, theirs = (
+        each.eval().forward_intermediates(clips(), indices=[2])[1] for each in (model, donor)
+    )
+    torch.testing.assert_close(ours, theirs)
+    parts = torch.randn(2, 16, 32)
+    assert_near(
+        model.classify(model.head(parts[:, :15])), donor.classify(donor.head(parts))[:, :15]
+    )
+    assert (
+        "took stages.0, stages.1, stages.2, head.fc, head.neck, head.classifier from" in caplog.text
+    )
+    with pytest.raises(WeightsError, match="shares no stem"):
+        gaitzoo.create_model("gat_nano", init_from=donor)
