@@ -7,7 +7,7 @@ import numpy as np
 
 
 def draw_walk(person=0, frames=12, take=0, size=(120, 160)):
-    """Return uint8 masks [T, H, W]. A person is a build and a stride; a take is a phase and a place."""
+    """Return uint8 masks [T, H, W]. A person is a build; a take is a phase and a place."""
     build, start = np.random.default_rng(person), np.random.default_rng([person, take])
     girth, head, stride, lean, hips = build.uniform(
         [0.07, 0.05, 0.1, -0.1, 0.45], [0.2, 0.1, 0.3, 0.1, 0.6]

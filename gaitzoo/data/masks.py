@@ -36,7 +36,7 @@ def to_mask(frame: np.ndarray) -> np.ndarray:
 def is_photograph(mask: np.ndarray) -> bool:
     """Say whether a result of ``to_mask`` is mostly shades, as no silhouette is."""
     visible, solid = (int(np.count_nonzero(mask >= level)) for level in (_NOISE, _SOLID))
-    return visible - solid > min(2 * solid, mask.size / 4)
+    return visible - solid > min(1.5 * solid, mask.size / 4)
 
 
 def remove_specks(mask: np.ndarray) -> np.ndarray:

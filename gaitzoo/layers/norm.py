@@ -47,5 +47,16 @@ class GroupBatchNorm(BatchNorm):
     def _normalise(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         first, second = (half.contiguous() for half in x.chunk(2, -1))
         second = super().forward(second, mask)
-        first = from_images(self.group(to_images(first)), like=x)
-        return torch.cat([first.to(second.dtype), second], -1)
+        return torch.cat([self._by_groups(first).to(second.dtype), second], -1)
+
+    def _by_groups(self, x: Tensor) -> Tensor:
+        if not torch.compiler.is_exporting():
+            return from_images(self.group(to_images(x)), like=x)
+
+        # ONNX Runtime's own sums a whole frame in one run, and loses two digits on silhouettes.
+        def mean(values: Tensor) -> Tensor:
+            groups = values.mean(2, True).mean(3, True).unflatten(-1, (self.group.num_groups, -1))
+            return groups.mean(-1, True).expand_as(groups).flatten(-2)
+
+        x = x - mean(x)
+        return x * (self.group.weight * (mean(x * x) + self.group.eps).rsqrt()) + self.group.bias

@@ -102,7 +102,7 @@ register(
     "gat_nano",
     GaT,
     GaTConfig(
-        stem=(8, 16, 32),
+        stem=(8, 8, 16),
         norm_groups=2,
         width=48,
         depth=4,

@@ -122,12 +122,13 @@ class Trainer:
                 if stopping or due or self.step == self.recipe.steps:
                     self._save()
                     last_save = time.monotonic()
+                midway = self.step < self.recipe.steps and not stopping
+                if midway and self.step % self.execution.validate_every == 0:
+                    figures |= self._validate(validation)
+                record(figures)
                 if stopping:
                     log.warning("stopped; the same command resumes after step %d", self.saved)
                     raise KeyboardInterrupt
-                if self.step % self.execution.validate_every == 0 and self.step < self.recipe.steps:
-                    figures |= self._validate(validation)
-                record(figures)
             record(scores := self._validate(validation))
         return scores
 

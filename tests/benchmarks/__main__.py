@@ -163,7 +163,7 @@ class Benchmark:
         run("gaitzoo", "embed", folder / name, *arguments, *half)
 
     def peer_for(self, job, name):
-        """Use the peer if it has this job, and else the plain baseline. Either makes the weights."""
+        """Use the peer if it has this job, or else the plain baseline. It makes the weights."""
         if (job, name) not in self.peers:
             arguments = (name, inputs.folder() / f"{name}.pt") if name else ()
             self.peers[job, name] = next(

@@ -211,7 +211,7 @@ def test_photographs_point_to_segmentation(size, tmp_path):
 
 def test_a_person_cut_out_in_colour_is_a_photograph_too():
     with pytest.raises(ClipError, match="segment the walker"):
-        read_clip(photographs() * (MASKS[:4, ..., None] > 0))
+        read_clip(photographs()[..., :1] // np.uint8([1, 2, 3]) * (MASKS[:4, ..., None] > 0))
 
 
 def test_aligned_clips_of_other_sizes_come_to_the_trained_size():

@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import gaitzoo
 from gaitzoo.errors import DatasetError, TrainingError
-from gaitzoo.training import checkpoints, loop
+from gaitzoo.training import Recipe, checkpoints, loop
 from tests.helpers import (
     FAMILIES,
     ROOT,
@@ -178,7 +178,11 @@ def test_nothing_is_overwritten(people, unbroken, tmp_path):
 def test_a_format_1_checkpoint_resumes(people, tmp_path, caplog):
     run = shutil.copytree(ROOT / "tests/stored/run-1", tmp_path / "run")
     stored = load_file(run / "checkpoint.safetensors")
-    model = train(people, run, steps=3, options=TINY_GAT | {"parts": 1})
+    settings = json.loads((run / "run.json").read_text())
+    recipe = Recipe(
+        **{name: settings[name] for name in Recipe().to_dict().keys() & settings.keys()}
+    )
+    model = gaitzoo.train("gat_nano", people, run, recipe=recipe, options=TINY_GAT | {"parts": 1})
     assert "after step 2" in caplog.text
     assert_near(model.pool.key.weight, stored["model.pool.key.weight"], 0.05)
 

@@ -43,10 +43,12 @@ def test_offline_mode_loads_from_the_cache_with_no_request(hub):
     gaitzoo.push_to_hub(tiny(), "org/model")
     gaitzoo.create_model("hf-hub:org/model")
     hub.requests.clear()
-    program = "from gaitzoo import *; print(create_model('hf-hub:org/model').name); create_model('hf-hub:org/other')"
+    program = (
+        "from gaitzoo import create_model as c; print(c('hf-hub:org/model').name); c('hf-hub:a/b')"
+    )
     done = python(
         "-c",
-        program.replace("*", "create_model"),
+        program,
         check=False,
         env=os.environ | {"HF_HUB_OFFLINE": "1"},
     )
