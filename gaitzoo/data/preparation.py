@@ -90,6 +90,12 @@ def people_walks(root: Path, benchmark: Benchmark | None) -> list[Walk]:
     inside = [walk for walk in walks if walk.key]
     if not inside:
         raise DatasetError(f"expected <person>/.../<sequence> under {root}, but it is one clip")
+    by_key = {walk.key: walk for walk in inside}
+    for walk in inside:
+        if by_key[walk.key] is not walk:
+            raise DatasetError(
+                f"{walk.path} and {by_key[walk.key].path} name one walk; keep or rename one"
+            )
     return inside
 
 

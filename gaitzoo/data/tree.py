@@ -1,6 +1,5 @@
 """Finding the walks in a folder tree."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,12 +45,9 @@ def _walks(folder: Path, key: tuple[str, ...], parents: frozenset[Path]) -> Iter
     listing = list_folder(folder)
     if holds_frames(listing):
         yield Walk(key, folder)
-    names = Counter([path.stem for path in listing.clips] + [path.name for path in listing.folders])
     for path in [] if holds_frames(listing) else listing.clips:
         # OpenGait names a sequence by its folder, and the pickle inside adds nothing.
         by_folder = len(key) >= 3 and len(listing.clips) == 1 and path.suffix.lower() == ".pkl"
-        yield Walk(
-            key if by_folder else (*key, path.stem if names[path.stem] == 1 else path.name), path
-        )
+        yield Walk(key if by_folder else (*key, path.stem), path)
     for child in listing.folders:
         yield from _walks(child, (*key, child.name), parents | {real})

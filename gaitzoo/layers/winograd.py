@@ -86,14 +86,14 @@ class Convolution(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    @torch.autocast("cpu", enabled=False)
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
         x, weight = ctx.saved_tensors
         grad_x = grad_weight = None
-        if ctx.needs_input_grad[0]:
-            grad_x = apply_filters(grad, transform_filters(weight.flip(2, 3, 4)).mT)
-        if ctx.needs_input_grad[1]:
-            grad_weight = _weight_gradient(x, grad, weight.shape[2:])
+        with torch.autocast("cpu", enabled=False):
+            if ctx.needs_input_grad[0]:
+                grad_x = apply_filters(grad, transform_filters(weight.flip(2, 3, 4)).mT)
+            if ctx.needs_input_grad[1]:
+                grad_weight = _weight_gradient(x, grad, weight.shape[2:])
         return grad_x, grad_weight
 
 

@@ -90,13 +90,9 @@ def _matrix(step: Step, outer: int, length: int, outputs: int, before: int) -> T
     sources, weights = np.broadcast_arrays(sources.astype(np.int32), weights.astype(np.float32))
     used = weights != 0
     offsets = np.cumulative_sum(used.sum(-1).ravel(), dtype=np.int32, include_initial=True)
-    offsets, sources, weights = map(torch.from_numpy, (offsets, sources[used], weights[used]))
+    starts, columns, values = map(torch.from_numpy, (offsets, sources[used], weights[used]))
+    shape = (len(starts) - 1, inputs)
     with warnings.catch_warnings(action="ignore"):  # torch calls sparse rows a beta feature.
         return torch.sparse_csr_tensor(
-            offsets,
-            sources,
-            weights,
-            (len(offsets) - 1, inputs),
-            device="cpu",
-            check_invariants=False,
+            starts, columns, values, shape, device="cpu", check_invariants=False
         )

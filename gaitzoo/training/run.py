@@ -14,8 +14,10 @@ import xxhash
 
 from gaitzoo import ranks, zoo
 from gaitzoo.data.dataset import GaitDataset
+from gaitzoo.errors import TrainingError, explain
 from gaitzoo.files import StrPath
 from gaitzoo.models import GaitModel
+from gaitzoo.provenance import Provenance
 from gaitzoo.training import checkpoints
 from gaitzoo.training.batches import hold_out, readable
 from gaitzoo.training.loop import Execution, Trainer
@@ -113,8 +115,18 @@ def train(
                 for line in omissions.lines():
                     log.warning(line)
     if push_to_hub and leader:
-        zoo.push_to_hub(model, push_to_hub, private=private)
+        _publish(model, out, push_to_hub, private)
     return model.eval()
+
+
+def _publish(model: GaitModel, out: Path, repository: str, private: bool) -> None:
+    try:
+        zoo.push_to_hub(model, repository, private=private)
+    except Exception as error:  # The Hub's client passes on its HTTP library's own errors.
+        raise TrainingError(
+            f"the model is in {out}, but the upload failed ({explain(error)}). To retry, call "
+            f"gaitzoo.push_to_hub(gaitzoo.create_model('local-dir:{out}'), {repository!r})"
+        ) from error
 
 
 def _starting_model(
@@ -142,6 +154,10 @@ def _choose_recipe(
         recipe = "finetune" if loaded else model.name if model.name in RECIPES else "gat_nano"
     base = find_recipe(recipe) if isinstance(recipe, str) else recipe
     chosen = base.with_options(**overrides)
+    if model.provenance != Provenance():  # It has weights already, from loading or a warm start.
+        if overrides.get("init_from"):
+            raise ValueError("init_from starts a fresh model, and this one has weights already")
+        base, chosen = (each.with_options(init_from="") for each in (base, chosen))
     if ranks.rank() == 0:
         if isinstance(recipe, str):
             log.info("recipe: %s (%s)", recipe, "ours" if recipe in OURS else "as published")
@@ -154,7 +170,7 @@ def _fit_to_data(model: GaitModel, recipe: Recipe, people: int) -> None:
     """Give the model a new classifier, and the warm start that its recipe asks for."""
     needs_classifier = recipe.cross_entropy or recipe.ctl_start is not None
     model.reset_classifier(people if needs_classifier else 0)
-    if recipe.init_from and model.provenance.fingerprint is None:
+    if recipe.init_from:
         warm_start(model, zoo.create_model(as_source(recipe.init_from), pretrained=True))
 
 

@@ -19,7 +19,7 @@ _STAGE = r"^(stages\.\d+\.\d+)"
 # Every rule that matches is applied, in order: the family's own, and then the shared ones.
 _SHARED: Rules = [
     (r"^(FCs|Head0?)\.fc_bin", "head.fc.weight"),
-    (r"^(BNNecks|BNNecks_?|Head1|bn_head)\.fc_bin", "head.classifier.weight"),
+    (r"^(BNNecks|Head1|bn_head)\.fc_bin", "head.classifier.weight"),
     (r"^(BNNecks|bn_head)\.bn1d", "head.neck"),
     (r"^Backbone\.forward_block\.|forward_block\.", ""),
     (r"^(layer0\.0|conv1\.conv)\.", "stages.0."),

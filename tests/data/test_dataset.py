@@ -48,6 +48,13 @@ def test_any_depth_and_any_format_in_one_tree(tmp_path):
         assert np.array_equal(clip[..., 10:54], ALIGNED[..., 10:54])
 
 
+def test_a_walk_kept_twice_is_ambiguous(tmp_path):
+    write_frames(tmp_path / "bo/walk", MASKS)
+    np.save(tmp_path / "bo/walk.npy", MASKS)
+    with pytest.raises(DatasetError, match=r"walk\.npy and .*walk name one walk"):
+        GaitDataset(tmp_path)
+
+
 def test_changing_an_item_does_not_change_the_dataset(people):
     dataset = GaitDataset(people)
     dataset[0][0].zero_()

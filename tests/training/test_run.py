@@ -217,6 +217,13 @@ def test_damaged_walks_are_skipped_and_listed(people, tmp_path, caplog):
     assert "cut.pkl" in caplog.messages[-1]
 
 
+def test_a_failed_upload_keeps_the_model_and_says_how_to_retry(people, hub, tmp_path, monkeypatch):
+    interrupt_at(monkeypatch, 1, lambda trainer: setattr(hub.repositories["org/m"], "gated", True))
+    with pytest.raises(TrainingError, match=r"upload failed.*gaitzoo\.push_to_hub"):
+        train(people, tmp_path, steps=2, push_to_hub="org/m")
+    assert gaitzoo.create_model(f"local-dir:{tmp_path}").num_classes == 6
+
+
 def test_one_level_too_high_is_explained(people, tmp_path):
     shutil.copytree(people, tmp_path / "data/Dataset")
     with pytest.raises(DatasetError, match=r"at least 2 people.*leaves Dataset"):
