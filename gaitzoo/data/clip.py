@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, Union, get_args
 
 import cv2
 import numpy as np
@@ -24,9 +24,14 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Alignment = Literal["clean", "exact", "area", "resize", "none"]
-ClipSource: TypeAlias = "StrPath | np.ndarray | Tensor | Sequence[Any]"
+ClipSource = Union[StrPath, np.ndarray, "Tensor", Sequence[Any]]
 
-_BLANK, _PHOTOGRAPH, _DAMAGED = "blank", "not a mask", "damaged"
+_BLANK, _DAMAGED, _PHOTOGRAPH, _CROWDED = "blank", "damaged", "not a mask", "several large shapes"
+#: What it means if most of a clip's frames are dropped for one of those reasons.
+_MISUSES = {
+    _PHOTOGRAPH: "these look like photographs; segment the walker first and save one mask a frame",
+    _CROWDED: "most frames show several large shapes; give masks of one walker alone",
+}
 
 
 @dataclass
@@ -67,9 +72,9 @@ def read_clip(source: ClipSource, *, alignment: Alignment = "clean") -> "Tensor"
     Args:
         source: a folder of frames, a multi-frame image, a ``.npy``, an OpenGait ``.pkl``, an array
             or tensor ``[T, H, W]``, or a list of frames.
-        alignment: ``"clean"`` takes masks in any encoding and removes specks. The others prepare
-            benchmarks as published: ``"exact"``, ``"area"`` (CCPG), ``"resize"`` (SUSTech1K) and
-            ``"none"`` (GREW). A clip that is aligned already passes through.
+        alignment: ``"clean"`` takes masks in any encoding, removes specks, and lets an aligned
+            clip pass through. The others prepare benchmarks as published: ``"exact"``, ``"area"``
+            (CCPG), ``"resize"`` (SUSTech1K) and ``"none"`` (GREW).
     """
     import torch
 
@@ -96,18 +101,14 @@ def load_frames(
     own = Omissions()
     try:
         frames = _aligned(_masks(source, alignment, own, skip_damaged), alignment, own.frames)
-        if own.frames[_PHOTOGRAPH] > len(frames):
-            raise ClipError(
-                "these look like photographs, not silhouettes; segment the walker first "
-                "and save one mask a frame"
-            )
+        for reason, misuse in _MISUSES.items():
+            if own.frames[reason] > len(frames):
+                raise ClipError(misuse)
         if not len(frames):
             raise ClipError(f"no frame shows a walker ({'; '.join(own.lines()[:3])})")
     except (ClipError, OSError) as error:
-        message = str(error)
-        raise ClipError(
-            message if message.startswith(_describe(source)) else f"{_describe(source)}: {message}"
-        ) from error
+        name, message = _describe(source), str(error)
+        raise ClipError(message if message.startswith(name) else f"{name}: {message}") from error
     omissions.add(own)
     return frames
 
@@ -143,15 +144,25 @@ def _aligned(
         if not _model_sized(mask) or mask.shape != small[0].shape:
             break
     else:
-        if small and alignment != "resize" and is_aligned(clip := np.stack(small)):
+        if small and alignment == "clean" and is_aligned(clip := np.stack(small)):
             return to_square(clip)
-    frames = []
+    frames, areas = [], []
     for mask in chain(small, masks):
-        if (frame := _align(mask, alignment)) is None:
+        body = remove_specks(mask) if alignment == "clean" else mask
+        area = np.count_nonzero(body)
+        if (frame := _align(body, alignment)) is None:
             dropped[_BLANK] += 1
+        elif alignment == "clean" and np.count_nonzero(mask > 127) > 1.5 * area:
+            dropped[_CROWDED] += 1  # Which of two large shapes is the walker would be a guess.
         else:
             frames.append(frame)
-    return np.array(frames, np.uint8)
+            areas.append(area)
+    clip = np.array(frames, np.uint8)
+    if alignment == "clean" and areas:  # Without the walker, a frame's largest blob is a speck.
+        walker = np.array(areas) >= 0.05 * np.percentile(areas, 75)
+        dropped += Counter({_BLANK: int((~walker).sum())})
+        return clip[walker]
+    return clip
 
 
 def _align(mask: np.ndarray, alignment: Alignment) -> np.ndarray | None:
@@ -159,8 +170,6 @@ def _align(mask: np.ndarray, alignment: Alignment) -> np.ndarray | None:
         return cv2.resize(mask, (SIZE, SIZE), interpolation=cv2.INTER_CUBIC)
     if alignment == "none" and len(mask) == SIZE:
         return to_square(mask)
-    if alignment == "clean":
-        return align_frame(remove_specks(mask))
     return align_frame(mask, area=alignment == "area")
 
 

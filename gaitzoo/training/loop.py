@@ -1,11 +1,9 @@
 """The training loop."""
 
 import logging
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -28,11 +26,11 @@ from gaitzoo.training.checkpoints import CHECKPOINT, load_checkpoint, save_check
 from gaitzoo.training.objective import Objective
 from gaitzoo.training.optimiser import Schedule, create_optimiser
 from gaitzoo.training.recipe import Recipe
+from gaitzoo.training.safeguards import Health, stop_requests
 
 log = logging.getLogger(__name__)
 
-#: Embeddings that differ by less than this share of their size, for so many steps, have collapsed.
-_COLLAPSED_SPREAD, _PATIENCE = 1e-3, 25
+_SECONDS_BETWEEN_SAVES = 300
 
 
 @frozen
@@ -84,7 +82,7 @@ class Trainer:
         self.objective: nn.Module = Objective(model, recipe)
         if ranks.world_size() > 1:
             self.objective = DistributedDataParallel(self.objective)
-        self.flat_steps = 0
+        self.health, self.saved_at = Health(), time.monotonic()
 
     def fit(self, training: GaitDataset, validation: GaitDataset | None) -> dict[str, float]:
         """Run the remaining steps, and return the last validation scores in percent."""
@@ -101,34 +99,26 @@ class Trainer:
             device=self.device,
             workers=4 * (self.device.type != "cpu") if workers is None else workers,
         )
-        steps = range(self.step, self.recipe.steps)
-        with ExitStack() as stack:
-            stop = stack.enter_context(_stop_requests())
-            bar = stack.enter_context(
-                progress_bar(
-                    steps, "training", self.recipe.steps, self.execution.progress, self.step
-                )
-            )
-            record = stack.enter_context(self._tensorboard())
-            last_save = time.monotonic()
+        total, every = self.recipe.steps, self.execution.validate_every
+        bar = progress_bar(
+            range(self.step, total), "training", total, self.execution.progress, self.step
+        )
+        with bar, stop_requests() as stop, self._tensorboard() as record:
             for _ in bar:
                 with ranks.together():
                     batch = next(feed)
-                figures = self._update(batch)
+                record(figures := self._update(batch))
                 bar.set_postfix(loss=f"{figures['loss/total']:.3f}", refresh=False)
-                every = self.execution.save_every
-                due = self.step % every == 0 if every else time.monotonic() - last_save > 300
-                stopping, due = np.any(ranks.gather_objects((stop.is_set(), due)), axis=0)
-                if stopping or due or self.step == self.recipe.steps:
+                stopping, due = np.any(
+                    ranks.gather_objects((stop.is_set(), self._save_is_due())), 0
+                )
+                if stopping or due:
                     self._save()
-                    last_save = time.monotonic()
-                midway = self.step < self.recipe.steps and not stopping
-                if midway and self.step % self.execution.validate_every == 0:
-                    figures |= self._validate(validation)
-                record(figures)
                 if stopping:
                     log.warning("stopped; the same command resumes after step %d", self.saved)
                     raise KeyboardInterrupt
+                if self.step % every == 0 and self.step < total:
+                    record(self._validate(validation))
             record(scores := self._validate(validation))
         return scores
 
@@ -149,24 +139,19 @@ class Trainer:
 
     def _update(self, batch: Batch) -> dict[str, float]:
         # Seeded afresh each step, so that a resumed run draws what an unbroken one would.
-        torch.manual_seed(
-            int(np.random.default_rng([self.seed, self.step, ranks.rank()]).integers(2**62))
-        )
+        random = np.random.default_rng([self.seed, self.step, ranks.rank()])
+        torch.manual_seed(int(random.integers(2**62)))
         rate = self.schedule.set_step(self.step)
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
             losses = self.objective(*batch, self.step)
         self.optimiser.zero_grad()
         self.scaler.scale(losses.total).backward()
         self.scaler.unscale_(self.optimiser)
-        norm = nn.utils.get_total_norm(
-            [p.grad for p in self.model.parameters() if p.grad is not None]
-        )
-        total, triplet, cross_entropy, spread, gradient = (
-            torch.stack([*losses, norm]).detach().tolist()
-        )
+        gradients = [p.grad for p in self.model.parameters() if p.grad is not None]
+        norm = nn.utils.get_total_norm(gradients)
+        total, triplet, cross_entropy, spread = torch.stack(losses).detach().tolist()
         with ranks.together():
-            # With loss scaling, an overflowing gradient is routine: the scaler skips that update.
-            self._check_health(total, 0.0 if self.scaler.is_enabled() else gradient, spread)
+            self._check_health(total, float(norm), spread)
         if self.recipe.clip_grad:
             nn.utils.clip_grads_with_norm_(self.model.parameters(), self.recipe.clip_grad, norm)
         self.scaler.step(self.optimiser)
@@ -181,40 +166,35 @@ class Trainer:
         }
 
     def _check_health(self, loss: float, gradient: float, spread: float) -> None:
-        self.flat_steps = self.flat_steps + 1 if spread < _COLLAPSED_SPREAD else 0
-        if not np.isfinite([loss, gradient]).all():
-            reason = (
-                "the loss or its gradient is NaN or infinite; lower lr, or use --precision float32"
-            )
-        elif self.flat_steps >= _PATIENCE:
-            reason = "the embeddings have collapsed to one point; lower lr, and check the clips"
-        else:
-            return
-        kept = (
-            f"{self.folder / CHECKPOINT} keeps step {self.saved}"
-            if self.saved
-            else "nothing was saved yet"
-        )
-        raise TrainingError(f"stopped at step {self.step + 1}: {reason} ({kept})")
+        # With loss scaling, an overflowing gradient is routine: the scaler skips that update.
+        if fault := self.health.fault(loss, 0.0 if self.scaler.is_enabled() else gradient, spread):
+            kept = f"{self.folder / CHECKPOINT} keeps step {self.saved}"
+            kept = kept if self.saved else "nothing was saved yet"
+            raise TrainingError(f"stopped at step {self.step + 1}: {fault} ({kept})")
+
+    def _save_is_due(self) -> bool:
+        if self.step == self.recipe.steps:
+            return True
+        if self.execution.save_every:
+            return self.step % self.execution.save_every == 0
+        return time.monotonic() - self.saved_at > _SECONDS_BETWEEN_SAVES
 
     def _save(self) -> None:
-        if self.flat_steps and self.step < self.recipe.steps:  # Keep the last healthy state.
-            return
+        if self.health.flat_steps and self.step < self.recipe.steps:
+            return  # Keep the last healthy state.
         with ranks.together():
             if ranks.rank() == 0:
                 save_checkpoint(self.folder, self.step, self.model, self.optimiser, self.scaler)
-        self.saved = self.step
+        self.saved, self.saved_at = self.step, time.monotonic()
 
     def _validate(self, validation: GaitDataset | None) -> dict[str, float]:
         if validation is None:
             return {}
         report = evaluate(self.model, validation, protocol=own_data(), progress=False)
         scores = {f"validation {name}": report.scores["all"][name] for name in ("Rank-1", "mAP")}
-        log.info(
-            "step %d: %s",
-            self.step,
-            ", ".join(f"{name} {value:.1f}" for name, value in scores.items()),
-        )
+        listed = ", ".join(f"{name} {value:.1f}" for name, value in scores.items())
+        if ranks.rank() == 0:
+            log.info("step %d: %s", self.step, listed)
         return scores
 
     def _fit_tokenizer(self, training: GaitDataset) -> None:
@@ -242,27 +222,3 @@ def _set_up(
     if execution.compile:
         model.compile()
     return model
-
-
-@contextmanager
-def _stop_requests() -> Iterator[threading.Event]:
-    """Turn the first Ctrl-C or SIGTERM into a request to save and stop; a second acts at once."""
-    stop = threading.Event()
-    kinds = (
-        (signal.SIGINT, signal.SIGTERM)
-        if threading.current_thread() is threading.main_thread()
-        else ()
-    )
-    before = {kind: signal.getsignal(kind) for kind in kinds}
-
-    def request(kind: int, _: object) -> None:
-        stop.set()
-        signal.signal(kind, before[signal.Signals(kind)])
-
-    for kind in before:
-        signal.signal(kind, request)
-    try:
-        yield stop
-    finally:
-        for kind, handler in before.items():
-            signal.signal(kind, handler)

@@ -186,6 +186,23 @@ def test_specks_just_above_and_below_change_nothing():
     assert not torch.equal(read_clip(masks, alignment="exact"), CLEAN)
 
 
+def test_a_frame_of_only_a_speck_is_blank():
+    speck = np.zeros_like(MASKS[0])
+    speck[5:12, 5:12] = 255
+    large = np.insert(
+        MASKS.repeat(2, 1).repeat(2, 2), 0, np.pad(speck, ((0, 120), (0, 160))), axis=0
+    )
+    assert torch.equal(read_clip(large), read_clip(large[1:]))
+
+
+def test_a_second_walker_is_never_guessed_at(caplog):
+    both = MASKS | np.roll(MASKS, 70, axis=2)
+    assert torch.equal(read_clip(np.concatenate([MASKS, both[:3]])), CLEAN)
+    assert "dropped 3 frame(s): several large shapes" in caplog.text
+    with pytest.raises(ClipError, match="one walker alone"):
+        read_clip(both)
+
+
 @pytest.mark.parametrize("gap", [slice(24, 27), slice(45, 60)], ids=["neck", "waist"])
 def test_a_broken_body_is_kept_whole(gap):
     masks = MASKS.copy()
