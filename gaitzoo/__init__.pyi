@@ -10,6 +10,7 @@ from . import training as training
 from . import zoo as zoo
 from .data import read_clip as read_clip
 from .distances import distance as distance
+from .inference import Gallery as Gallery
 from .inference import embed as embed
 from .inference import evaluate as evaluate
 from .inference import export_onnx as export_onnx

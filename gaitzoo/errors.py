@@ -21,6 +21,10 @@ class WeightsError(GaitzooError, RuntimeError):
     """Weights that are missing, damaged or not the ones asked for."""
 
 
+class GalleryError(GaitzooError, ValueError):
+    """A gallery that cannot do what it is asked."""
+
+
 class TrainingError(GaitzooError, RuntimeError):
     """A run that cannot start or go on."""
 

@@ -1,8 +1,10 @@
 """Writing files so that an interruption never leaves half of one."""
 
+import csv
+import io
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, count
 from pathlib import Path
@@ -74,3 +76,12 @@ def unused_path(path: Path) -> Path:
     """Return ``path``, numbered if need be so that it replaces nothing."""
     numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(2))
     return next(candidate for candidate in chain([path], numbered) if not candidate.exists())
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """Format rows as CSV. A leading quote keeps a spreadsheet from running a name as a formula."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        ["'" * cell.startswith(tuple("=+-@\t\r")) + cell for cell in map(str, row)] for row in rows
+    )
+    return text.getvalue()

@@ -1,6 +1,7 @@
 import json
 import logging
 import shlex
+import shutil
 import sys
 
 import numpy as np
@@ -52,6 +53,23 @@ def test_embed_saves_and_ranks(run, people):
     ]
     nearest = gaitzoo.distance(embeddings, embeddings).fill_diagonal_(torch.inf).argmin(1)
     assert [row[2].strip() for row in rows] == saved["names"][nearest].tolist()
+
+
+def test_identify_as_a_table_csv_and_json(run, people):
+    gaitzoo.save_model(tiny(), "mine")
+    shutil.copytree(people, "people")
+    shutil.move("people/p1", "people/=cmd")
+    probe = f"{people}/p1/walk0"
+    table = run(f"gaitzoo identify mine {probe} --gallery people")
+    assert "=cmd" in table.splitlines()[2]
+    assert "verdict" not in table
+    assert "18 clips of 6 people" in run(
+        "gaitzoo identify mine --gallery people --false-accept-rate 0.2 --save g"
+    )
+    line = f"gaitzoo identify mine {probe} --gallery g --top 1 --format"
+    assert run(f"{line} csv").splitlines()[1] == f"{probe},1,'=cmd,0.0000,match"
+    assert json.loads(run(f"{line} json"))["results"][probe]["person"] == "=cmd"
+    assert "other weights" in run(f"gaitzoo identify gat_nano --untrained {probe} --gallery g")
 
 
 def test_random_weights_run_only_when_asked_for(run, people):

@@ -19,6 +19,7 @@ for command in (
     inference.models,
     data.prepare,
     inference.embed,
+    inference.identify,
     training.train,
     inference.evaluate,
     inference.export,

@@ -1,4 +1,4 @@
-"""``gaitzoo models``, ``embed``, ``evaluate`` and ``export``."""
+"""``gaitzoo models``, ``embed``, ``identify``, ``evaluate`` and ``export``."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -49,6 +49,46 @@ def embed(
     else:
         print_table(result.nearest())
     print_notes(result.omissions.lines())
+
+
+def identify(
+    model: shared.Model,
+    gallery: Annotated[
+        Path, Option(help="A folder of <person>/.../<sequence>, or a saved gallery.")
+    ],
+    probes: Annotated[
+        list[Path] | None, Argument(help="Clips, or folders that hold clips.")
+    ] = None,
+    false_accept_rate: Annotated[
+        float | None, Option(help="Calibrate, and call strangers unknown.")
+    ] = None,
+    top: Annotated[int, Option(min=1, help="People to list for each probe.")] = 3,
+    output: Annotated[Literal["table", "csv", "json"], Option("--format")] = "table",
+    save: Annotated[Path | None, Option(help="Keep the gallery in this file.")] = None,
+    checkpoint: shared.Checkpoint = None,
+    untrained: shared.Untrained = False,
+    device: shared.Device = None,
+) -> None:
+    """Rank enrolled people for each probe."""
+    if not probes and not save:
+        raise ValueError("give probes to look up, or --save to keep the gallery")
+    omissions = gaitzoo.data.Omissions()
+    with _running(model, checkpoint, untrained, device, half=False) as loaded:
+        enrolled = gaitzoo.inference.open_gallery(loaded, gallery, omissions)
+    if false_accept_rate is not None:
+        enrolled.calibrate(false_accept_rate)
+    if save:
+        enrolled.save(save)
+        print_notes([f"{save}: {len(enrolled)} clips of {len(enrolled.people)} people"])
+    if probes:
+        answers = gaitzoo.inference.identify_paths(enrolled, probes, top, omissions)
+        if output == "table":
+            print_table(answers.rows())
+        else:
+            typer.echo(answers.to_csv() if output == "csv" else answers.to_json(), nl=False)
+        if enrolled.threshold is None:
+            print_notes(["a ranking, not an identification: pass --false-accept-rate for that"])
+    print_notes(omissions.lines())
 
 
 def evaluate(

@@ -1,10 +1,8 @@
 """The result of scoring a protocol."""
 
-import csv
-import io
 from dataclasses import asdict, dataclass, field
 
-from gaitzoo.files import StrPath, write_json, write_text
+from gaitzoo.files import StrPath, csv_text, write_json, write_text
 
 CMC_RANKS = 20
 
@@ -44,10 +42,8 @@ class Report:
         """Write the CSV that GREW's server scores."""
         if not self.submission:
             raise ValueError(f"the {self.protocol} protocol makes no submission; grew does")
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(["videoId", *(f"rank{rank + 1}" for rank in range(CMC_RANKS))])
-        for name, people in self.submission.items():
-            # A leading quote keeps a spreadsheet from running a folder's name as a formula.
-            writer.writerow(["'" * name.startswith(tuple("=+-@\t\r")) + name, *people])
-        write_text(path, text.getvalue())
+        heading = ["videoId", *(f"rank{rank + 1}" for rank in range(CMC_RANKS))]
+        write_text(
+            path,
+            csv_text([heading, *([name, *people] for name, people in self.submission.items())]),
+        )

@@ -86,9 +86,8 @@ class _Feeder:
         for carrier in self.carriers:
             carrier.last = last
         y = self.block(x[:, : cut + reach.frames - first])
-        return y[
-            :, (done - first) // reach.stride : None if last else (cut - first) // reach.stride
-        ]
+        stop = None if last else (cut - first) // reach.stride
+        return y[:, (done - first) // reach.stride : stop]
 
     def _take(self) -> Tensor:
         held, self.held = self.held, []
@@ -118,8 +117,6 @@ class _Carrier(nn.Module):
         if shortcut is not None:
             if self.waiting is not None and self.waiting.numel():
                 shortcut = join_frames([self.waiting, shortcut])
-            shortcut, self.waiting = (
-                shortcut[:, : y.shape[1]],
-                join_frames([shortcut[:, y.shape[1] :]]),
-            )
+            self.waiting = join_frames([shortcut[:, y.shape[1] :]])
+            shortcut = shortcut[:, : y.shape[1]]
         return self.conv.finish(y, None, shortcut)

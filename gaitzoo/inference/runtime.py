@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import torch
+import xxhash
 from torch import Tensor
 
 from gaitzoo.errors import ExportError, explain, needs_extra
@@ -39,6 +40,7 @@ class OnnxModel:
         self.input_size: tuple[int, int] = tuple(facts["input_size"])
         self.embedding_shape: tuple[int, int] = tuple(facts["embedding_shape"])
         self.provenance = Provenance(**facts["provenance"])
+        self.fingerprint = xxhash.xxh3_128_hexdigest(Path(path).read_bytes())
 
     def __call__(self, clips: Tensor) -> Tensor:
         """Unpadded ``[B, T, H, W]`` -> ``[B, P, D]``."""

@@ -54,11 +54,8 @@ class FoldedConv(Conv):
         elif method == "winograd_in_time":
             self.kernels = winograd.transform_time(weight)
         else:
-            weight = (
-                weight.clone(memory_format=torch.channels_last_3d)
-                if weight.is_cuda or method == "onednn"
-                else weight
-            )
+            if weight.is_cuda or method == "onednn":
+                weight = weight.clone(memory_format=torch.channels_last_3d)
             self.weight = nn.Parameter(weight, requires_grad=False)
 
     def convolve(self, x: Tensor, *, pad_time: bool = True) -> Tensor:
