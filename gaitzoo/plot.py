@@ -48,7 +48,8 @@ def vocabulary(model: SilLang, clips: Iterable[ClipSource], every: int = 4) -> F
     """SilLang's Figure 8: the word nearest to every ``every``-th contour token, on its heat map."""
     tokenizer = model.tokenizer
     frequency = tokenizer.frequencies(map(read_clip, clips))[1]
-    rows, columns = (frequency[::every, ::every] > 0.01).nonzero().T * every
+    first = every // 2
+    rows, columns = (frequency[first::every, first::every] > 0.01).nonzero().T * every + first
     # The last of these frames is blank; what a token adds to it is that token's embedding.
     maps = torch.zeros(len(rows) + 1, 3, *frequency.shape, device=tokenizer.fitted.device)
     maps[torch.arange(len(rows)), 1, rows, columns] = 1

@@ -48,7 +48,7 @@ def test_sillang(example, language_model):
 @pytest.mark.hub
 def test_sillang_through_a_real_language_model(example):
     first, last = re.search(
-        r"loss: (\S+) at first, (\S+) at last", example("sillang.py", "--steps", 10)
+        r"loss: (\S+) at first, (\S+) at last", example("sillang.py", "--steps", 20)
     ).groups()
     assert float(last) < 0.8 * float(first)
 

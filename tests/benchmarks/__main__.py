@@ -17,7 +17,7 @@ from tests.benchmarks import inputs, worker
 from tests.walkers import write_people
 
 PLAIN = "tests.benchmarks.plain:peer"
-JOBS = ["inference", "memory", "export", "training", "prepare", "score"]
+JOBS = ["inference", "memory", "language", "export", "training", "prepare", "score"]
 
 
 @dataclass
@@ -60,11 +60,21 @@ class Benchmark:
 
     def memory(self):
         for name in self.args.models:
-            row = {"Model": name}
-            for case in ("720", "7200"):
-                (embed,) = self.in_turn("inference", ["embed"], name, case)
-                row[f"MB at {case}"] = round(embed.megabytes)
-                row[f"ms a frame at {case}"] = f"{1000 * median(embed.seconds) / int(case):.1f}"
+            if name.startswith(("glgait", "sillang")):  # They attend over the whole clip.
+                continue
+            (embed,) = self.in_turn("inference", ["embed"], name, "7200")
+            yield {"Model": name, "embed at 7,200": embed, "embed MB": round(embed.megabytes)}
+
+    def language(self):
+        """SilLang's language branch beside its visual backbone."""
+        for case in ("30", "720"):
+            row = {"Frames": case}
+            for side, name in [
+                ("language", "sillang_p3d_gait3d"),
+                ("embed", "deepgaitv2_p3d_gait3d"),
+            ]:
+                (timing,) = self.in_turn("inference", [side], name, case)
+                row[side] = f"{timing}, {timing.megabytes:.0f} MB"
             yield row
 
     def export(self):
@@ -89,19 +99,19 @@ class Benchmark:
 
     def training(self):
         inputs.clip_files("720")
-        batch = "32x4" if self.args.device == "cuda" else "2x2"
+        on_gpu = self.args.device == "cuda"
+        batch, sides = "32x4" if on_gpu else "2x2", ["baseline", "ours", *["checkpointed"] * on_gpu]
         for name in self.headline_models():
-            base, ours, saving = self.in_turn(
-                "training", ["baseline", "ours", "checkpointed"], name, batch
-            )
-            yield {
+            base, *ours = self.in_turn("training", sides, name, batch)
+            row = {
                 **self.heading(name),
                 "Batch": f"{batch}x30",
                 "Its step": base,
-                "Ours": base.ratio(ours),
-                "Checkpointed": base.ratio(saving),
-                "MB": " / ".join(f"{side.megabytes:.0f}" for side in (base, ours, saving)),
+                "Its MB": round(base.megabytes),
             }
+            for side, timing in zip(sides[1:], ours, strict=True):
+                row |= {side: base.ratio(timing), f"{side} MB": round(timing.megabytes)}
+            yield row
 
     def prepare(self):
         tree = (

@@ -19,7 +19,7 @@ MODELS = [
     "gaitgl_casiab",
 ]
 #: The clip lengths of each case.
-CASES = {"30": [30], "mixed": [20, 47, 83, 135, 300], "720": [720], "7200": [7200]}
+CASES = {"30": [30], "mixed": [20, 47, 113, 300], "720": [720], "7200": [7200]}
 #: Where the processes of one benchmark keep their files.
 FOLDER_VARIABLE = "GAITZOO_BENCHMARK_FOLDER"
 

@@ -45,6 +45,8 @@ def inference(side, name, case, peer, device):
         return torch.no_grad()(
             lambda: torch.cat([model(clip[None].to(device) / 255) for clip in clips])
         )
+    if side == "language":
+        return torch.no_grad()(lambda: model.language(model.tokenizer(clips[0][None].to(device))))
     from gaitzoo import embed
 
     return lambda: embed(model, clips)
