@@ -1,6 +1,7 @@
 """Working as one of several processes under ``torchrun``. Alone, all of this does nothing."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -50,6 +51,8 @@ def launched(device: torch.device) -> Iterator[None]:
         yield
     finally:
         dist.destroy_process_group()
+        # gloo's threads free their last tensors late, and abort the process if Python is exiting.
+        time.sleep(0.2)
 
 
 def gather_objects(value: T) -> list[T]:

@@ -52,7 +52,8 @@ def prepare(
     """
     from joblib import Parallel, delayed
 
-    source, out = Path(source).expanduser(), Path(out).expanduser()
+    # Absolute, since workers outlive a call and keep the folder that they started in.
+    source, out = (Path(path).expanduser().absolute() for path in (source, out))
     benchmark = find_benchmark(dataset) if dataset else None
     split = Partition.read(partition) if partition else None
     walks = people_walks(source, benchmark)

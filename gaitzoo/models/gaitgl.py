@@ -32,7 +32,7 @@ class TileShortClips(FrameRule):
             if not torch.compiler.is_exporting() and clips.shape[1] >= 3:
                 return clips, None
             lengths = clip_lengths(clips, None)
-        frames = torch.arange(torch.sym_max(clips.shape[1], 4), device=clips.device)
+        frames = torch.arange(max(clips.shape[1], 4), device=clips.device)
         return take_frames(clips, frames % lengths[:, None]), lengths + 2 * (lengths < 3)
 
     def feature_lengths(self, lengths: Tensor) -> Tensor:

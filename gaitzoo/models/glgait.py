@@ -23,7 +23,7 @@ class WholeThirds(FrameRule):
     """As published: drop the last T mod 3 frames, and fill a shorter clip with its last frame."""
 
     def select(self, clips: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        frames = torch.arange(3 * torch.sym_max(clips.shape[1] // 3, 1), device=clips.device)
+        frames = torch.arange(3 * max(clips.shape[1] // 3, 1), device=clips.device)
         last = (clip_lengths(clips, None) if lengths is None else lengths)[:, None] - 1
         selected = take_frames(clips, frames.minimum(last))
         return selected, None if lengths is None else self.feature_lengths(lengths)

@@ -59,7 +59,7 @@ def test_a_new_class_count_changes_only_the_classifier(saved, classes):
         ({"format_version": None}, "did not write it"),
         ({"architecture": "gat_nanno"}, "did you mean gat_nano"),
         ({"config": {"width": 16380}}, r"model\.safetensors does not fit.*wrong shape"),
-        ({"config": {"depth": 3}}, r"missing: stages\.3\.norm1"),
+        ({"config": {"depth": 3}}, r"missing: .*stages\.3\.norm1"),
         ({"config": {"depth": 10**9}}, "depth: Input should be less"),
         ({"config": {"num_classes": 10**6}}, r"head\.classifier\.weight is \[16, 8, 5\]"),
         ({"config": {"colour": True}}, "unknown option"),
