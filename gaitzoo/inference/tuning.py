@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from gaitzoo.layers import BatchNorm, Conv, winograd
 from gaitzoo.layers.memory import empty
+from gaitzoo.layers.winograd_transforms import TILE
 from gaitzoo.zoo.tensors import fingerprint
 
 M = TypeVar("M", bound=nn.Module)
@@ -46,7 +47,8 @@ class FoldedConv(Conv):
         nn.Module.__init__(self)
         self.kernel, self.stride, self.padding = conv.kernel, conv.stride, conv.padding
         self.activation, self.reach, self.norm = conv.activation, conv.reach, None
-        weight, bias = _folded_tensors(conv)
+        self.unfolded, (self.scale, bias) = conv.weight.detach(), _scale_and_bias(conv)
+        weight = self.unfolded * self.scale
         self.method, self.out_channels = method, len(weight)
         self.bias = None if bias is None else nn.Parameter(bias, requires_grad=False)
         if method == "winograd":
@@ -63,17 +65,24 @@ class FoldedConv(Conv):
             return super().convolve(x, pad_time=pad_time)
         padding = (self.padding[0] * pad_time, *self.padding[1:])
         if self.method == "onednn":
-            # For a single clip, torch's own dispatch often picks a fallback several times slower.
-            y = torch.mkldnn_convolution(
-                x.movedim(-1, 1), self.weight, self.bias, padding, self.stride, (1, 1, 1), 1
-            )
-            return y.movedim(1, -1)
+            return self._onednn(x, self.weight, padding)
+        if self.kernel[1] > 1 and x.shape[2] < TILE and torch.backends.mkldnn.is_available():
+            return self._onednn(
+                x, self.unfolded * self.scale, padding
+            )  # Tiles would be half empty.
         axes = zip(x.shape[1:4], padding, self.kernel, self.stride, strict=True)
         size = ((length + 2 * pad - kernel) // stride + 1 for length, pad, kernel, stride in axes)
         out = empty(x, (len(x), *size, self.out_channels))
         if self.method == "winograd":
             return winograd.apply_filters(x, self.filters, self.bias, out)
         return winograd.apply_along_time(x, self.kernels, self.bias, self.stride[1:], out)
+
+    def _onednn(self, x: Tensor, weight: Tensor, padding: tuple[int, ...]) -> Tensor:
+        """For a single clip, torch's own dispatch often picks a fallback several times slower."""
+        x = x.movedim(-1, 1)
+        return torch.mkldnn_convolution(
+            x, weight, self.bias, padding, self.stride, (1, 1, 1), 1
+        ).movedim(1, -1)
 
     def extra_repr(self) -> str:
         return f"{self.kernel}, {self.stride}, {self.activation}"
@@ -125,10 +134,11 @@ def _foldable(conv: Conv) -> Any:
     return conv.norm.batch if plain else None  # type: ignore[union-attr]
 
 
-def _folded_tensors(conv: Conv) -> tuple[Tensor, Tensor | None]:
-    weight, bias = conv.weight.detach(), None if conv.bias is None else conv.bias.detach().clone()
+def _scale_and_bias(conv: Conv) -> tuple[Tensor | float, Tensor | None]:
+    """Return what folding multiplies the weights by, and the bias that it leaves."""
+    bias = None if conv.bias is None else conv.bias.detach().clone()
     if not (batch := _foldable(conv)):
-        return weight, bias
+        return 1.0, bias
     scale = batch.weight * (batch.running_var + batch.eps).rsqrt()
     shift = batch.bias + ((0 if bias is None else bias) - batch.running_mean) * scale
-    return weight * scale.view(-1, 1, 1, 1, 1), shift
+    return scale.view(-1, 1, 1, 1, 1), shift
