@@ -23,7 +23,7 @@ from gaitzoo.models import GaitModel, SilLang
 from gaitzoo.progress import progress_bar
 from gaitzoo.training.batches import Batch, batches
 from gaitzoo.training.checkpoints import CHECKPOINT, load_checkpoint, save_checkpoint
-from gaitzoo.training.objective import Objective
+from gaitzoo.training.objective import Losses, Objective
 from gaitzoo.training.optimiser import Schedule, create_optimiser
 from gaitzoo.training.recipe import Recipe
 from gaitzoo.training.safeguards import Health, stop_requests
@@ -142,10 +142,7 @@ class Trainer:
         random = np.random.default_rng([self.seed, self.step, ranks.rank()])
         torch.manual_seed(int(random.integers(2**62)))
         rate = self.schedule.set_step(self.step)
-        with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            losses = self.objective(*batch, self.step)
-        self.optimiser.zero_grad()
-        self.scaler.scale(losses.total).backward()
+        losses = self._differentiate(batch)
         self.scaler.unscale_(self.optimiser)
         gradients = [p.grad for p in self.model.parameters() if p.grad is not None]
         norm = nn.utils.get_total_norm(gradients)
@@ -164,6 +161,19 @@ class Trainer:
             "spread": spread,
             "lr": rate,
         }
+
+    def _differentiate(self, batch: Batch) -> Losses:
+        self.optimiser.zero_grad()
+        try:
+            with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+                losses = self.objective(*batch, self.step)
+            self.scaler.scale(losses.total).backward()
+        except torch.OutOfMemoryError as error:
+            raise TrainingError(
+                f"a batch does not fit in {self.device}'s memory; pass --grad-checkpointing, "
+                "share it among more GPUs with torchrun, or lower --people"
+            ) from error
+        return losses
 
     def _check_health(self, loss: float, gradient: float, spread: float) -> None:
         # With loss scaling, an overflowing gradient is routine: the scaler skips that update.

@@ -79,12 +79,18 @@ class Benchmark:
 
     def export(self):
         import gaitzoo
+        from gaitzoo.inference.quantisation import quantise
 
         for name in self.headline_models():
             self.peer_for("model", name)
             model = worker.load("embed", name, None)
-            for side, clips in {"onnx": None, "int8": inputs.clip_files("mixed")}.items():
-                gaitzoo.export_onnx(model, inputs.folder() / f"{name}-{side}.onnx", clips)
+            exported, quantised = (
+                inputs.folder() / f"{name}-{side}.onnx" for side in ("onnx", "int8")
+            )
+            gaitzoo.export_onnx(model, exported)
+            # Without export's check, which a random GaT fails in int8; the table shows its error.
+            clips = [gaitzoo.read_clip(path) for path in inputs.clip_files("mixed")]
+            quantise(exported, quantised, clips, model.input_size)
             for case in self.args.cases:
                 base, exact, int8 = self.in_turn(
                     "inference", ["baseline", "onnx", "int8"], name, case

@@ -37,7 +37,8 @@ def load(side, name, peer):
 def inference(side, name, case, peer, device):
     model = load(side, name, peer)
     if isinstance(model, torch.nn.Module):
-        model.eval().to(device)
+        for parameter in model.eval().to(device).parameters():
+            parameter.sum()  # Memory-mapped weights count as loaded only once they are read.
     clips = [
         torch.from_numpy(np.load(inputs.folder() / f"clip-{n}.npy")) for n in inputs.CASES[case]
     ]

@@ -208,6 +208,15 @@ def test_a_broken_run_stops_says_why_and_keeps_the_last_good_state(
     assert not (tmp_path / "config.json").exists()
 
 
+def test_running_out_of_memory_names_the_ways_out(people, tmp_path, monkeypatch):
+    def overflow(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(loop.Objective, "forward", overflow)
+    with pytest.raises(TrainingError, match="--grad-checkpointing"):
+        train(people, tmp_path)
+
+
 def test_damaged_walks_are_skipped_and_listed(people, tmp_path, caplog):
     data = shutil.copytree(people, tmp_path / "data")
     (data / "p0/cut.pkl").touch()
