@@ -25,6 +25,12 @@ TINY_GAT = {
     "class_tokens": 2,
     "long_range_heads": 2,
     "embed_dim": 8,
+    # The paper's layout, which gat_nano coarsens.
+    "patch": 4,
+    "stem_strides": None,
+    "stem_frames": 3,
+    "window": (4, 4, 4),
+    "parts": 16,
 }
 #: The first registered name of every family.
 FAMILIES = list({v.family: v.name for v in reversed(VARIANTS.values())}.values())[::-1]

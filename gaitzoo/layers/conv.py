@@ -87,6 +87,14 @@ class Conv(Block):
                 to_images(x), self.weight[:, :, 0], self.bias, stride[1:], padding[1:]
             )
             return from_images(images, like=x)
+        if x.shape[-1] == 1 and stride[0] == 1 and self.training and x.is_cpu:
+            # With one channel, neighbouring frames can stand in as channels: twice as fast.
+            frames = F.pad(x[..., 0], (0, 0, 0, 0, padding[0], padding[0]))
+            stacked = frames.unfold(1, self.kernel[0], 1).contiguous()
+            images = F.conv2d(
+                to_images(stacked), self.weight[:, 0], self.bias, stride[1:], padding[1:]
+            )
+            return from_images(images, like=stacked)
         if self.kernel[1:] == stride[1:] == (1, 1):
             pixels = x.flatten(2, 3).permute(0, 3, 1, 2)
             y = F.conv2d(pixels, self.weight[..., 0], self.bias, stride[:2], padding[:2])

@@ -1,58 +1,85 @@
 """GaT's tokenisation: a shallow convolutional stem, then a projection to tokens."""
 
+import math
 from collections.abc import Sequence
-from itertools import pairwise
 
-from gaitzoo.layers.conv import Conv, NormFactory
+from gaitzoo.layers.conv import Conv, NormFactory, Triple
 from gaitzoo.layers.norm import GroupBatchNorm
 from gaitzoo.layers.residual import ResidualBlock
 from gaitzoo.layers.stack import Block, Stack
-
-_CUBE = (3, 3, 3)
 
 
 class ConvStem(Stack):
     """One 3-D convolution and then residual blocks: ``(64, 128, 256)`` is [C64, R128, R256].
 
-    ``[B, T, H, W, 1]`` -> ``[B, T, H / stride, W / stride, widths[-1]]``. The last residual block
-    has stride 2, if there are at least two.
+    ``[B, T, H, W, 1]`` -> ``[B, T, H / stride, W / stride, widths[-1]]``.
+
+    Args:
+        strides: of the first layers; any others have 1. By default the last residual block has
+            stride 2, if there are at least two.
+        frames: the kernel in time of the residual blocks.
     """
 
     def __init__(
-        self, widths: Sequence[int] = (64, 128, 256), *, norm: NormFactory = GroupBatchNorm
+        self,
+        widths: Sequence[int] = (64, 128, 256),
+        *,
+        strides: Sequence[int] | None = None,
+        frames: int = 3,
+        norm: NormFactory = GroupBatchNorm,
     ) -> None:
-        stride = 2 if len(widths) > 2 else 1
-        blocks: list[Block] = [Conv(1, width, kernel=_CUBE) for width in widths[:1]]
-        for index, (narrow, wide) in enumerate(pairwise(widths), start=2):
-            step = stride if index == len(widths) else 1
-            blocks.append(ResidualBlock(narrow, wide, stride=step, kernel=_CUBE, first_norm=norm))
+        if strides is None:
+            strides = [2 if 1 < index == len(widths) - 1 else 1 for index in range(len(widths))]
+        strides = [*strides, *[1] * len(widths)][: len(widths)]
+        blocks: list[Block] = []
+        channels = 1
+        for width, stride in zip(widths, strides, strict=True):
+            blocks.append(
+                ResidualBlock(
+                    channels, width, stride=stride, kernel=(frames, 3, 3), first_norm=norm
+                )
+                if blocks
+                else Conv(1, width, kernel=_covering(3, max(stride, 2)), stride=(1, stride, stride))
+            )
+            channels = width
         super().__init__(*blocks)
-        self.stride, self.out_channels = stride, widths[-1] if widths else 1
+        self.stride, self.out_channels = math.prod(strides), channels
 
 
 class PatchEmbed(Stack):
-    """``[B, T, H, W, 1]`` -> tokens ``[B, T, H / 4, W / 4, dim]``.
+    """``[B, T, H, W, 1]`` -> tokens ``[B, T, H / patch, W / patch, dim]``.
 
-    The projection takes whatever stride the stem leaves, with a kernel that covers it.
+    The projection takes whatever stride the stem leaves. The other options are ``ConvStem``'s.
     """
 
     def __init__(
         self,
         dim: int = 288,
         *,
+        patch: int = 4,
         stem: Sequence[int] = (64, 128, 256),
+        strides: Sequence[int] | None = None,
+        frames: int = 3,
         norm: NormFactory = GroupBatchNorm,
     ) -> None:
-        convolutions = ConvStem(stem, norm=norm)
-        stride = 4 // convolutions.stride
-        size = 2 * stride - 1
+        convolutions = ConvStem(stem, strides=strides, frames=frames, norm=norm)
+        stride, remainder = divmod(patch, convolutions.stride)
+        if remainder:
+            raise ValueError(
+                f"the stem's stride, {convolutions.stride}, must divide the patch, {patch}"
+            )
         projection = Conv(
             convolutions.out_channels,
             dim,
-            kernel=(3, size, size),
+            kernel=_covering(frames, stride),
             stride=(1, stride, stride),
             norm=None,
             activation=None,
             bias=True,
         )
         super().__init__(convolutions, projection)
+
+
+def _covering(frames: int, stride: int) -> Triple:
+    """Return the smallest centred kernel that leaves no pixel out at this stride."""
+    return frames, 2 * stride - 1, 2 * stride - 1

@@ -15,7 +15,6 @@ from gaitzoo.layers.conv import NormFactory
 from gaitzoo.models.base import Count, GaitModel, ModelConfig, Rate, Width
 from gaitzoo.models.registry import register
 
-_GRID = (16, 12)
 _WindowSize = Annotated[int, Field(ge=1, le=16)]
 
 
@@ -38,6 +37,14 @@ class GaTConfig(ModelConfig):
     rope: bool = True  # Table 7
     relative_bias: bool = True  # Table 7
     drop_path: Rate = 0.1
+    # The paper fixes these three. gat_nano changes them, to spend its work on few tokens.
+    patch: Literal[4, 8, 16] = 4
+    stem_strides: tuple[Literal[1, 2, 4], ...] | None = None
+    stem_frames: Literal[1, 3] = 3
+
+    def __post_init__(self) -> None:
+        if self.parts * self.patch > 64:
+            raise ValueError(f"patches of {self.patch} leave too few rows for {self.parts} parts")
 
 
 class GaT(GaitModel):
@@ -70,12 +77,19 @@ def _tokens(config: GaTConfig) -> layers.Stack:
         "batch": layers.BatchNorm,
         "instance_batch": lambda channels: layers.GroupBatchNorm(channels, groups=channels // 2),
     }
-    tokens = layers.Stack(
-        layers.PatchEmbed(config.width, stem=config.stem, norm=norms[config.stem_norm])
+    embedding = layers.PatchEmbed(
+        config.width,
+        patch=config.patch,
+        stem=config.stem,
+        strides=config.stem_strides,
+        frames=config.stem_frames,
+        norm=norms[config.stem_norm],
     )
+    tokens = layers.Stack(embedding)
     if config.global_position:
         table = layers.Global2D if config.global_position == "2d" else layers.Global3D
-        tokens.append(table(config.width, grid=_GRID))
+        rows, columns = (side // config.patch for side in GaT.input_size)
+        tokens.append(table(config.width, grid=(rows, columns)))
     return tokens
 
 
@@ -102,14 +116,19 @@ register(
     "gat_nano",
     GaT,
     GaTConfig(
-        stem=(8, 8, 16),
+        patch=16,
+        stem=(32, 64),
+        stem_strides=(4, 2),
+        stem_frames=1,
         norm_groups=2,
-        width=48,
+        width=72,
         depth=4,
         heads=2,
-        class_tokens=4,
+        window=(2, 4, 3),
+        class_tokens=2,
         long_range_heads=4,
-        embed_dim=64,
+        parts=4,
+        embed_dim=48,
         drop_path=0.0,
     ),
 )

@@ -84,7 +84,8 @@ def read_config(path: Path) -> tuple[Variant, ModelConfig, Provenance]:
     try:
         stored = _Stored(**read_versioned(path, FORMAT_VERSION))
         variant = find_variant(stored.architecture)
-        return variant, variant.config.with_options(**stored.config), stored.provenance
+        # An option newer than the file takes its class's default, which is the earlier behaviour.
+        return variant, type(variant.config)().with_options(**stored.config), stored.provenance
     except (OSError, ValueError, RecursionError) as error:
         raise WeightsError(f"cannot use {path}: {explain(error)}") from error
 

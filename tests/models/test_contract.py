@@ -16,12 +16,13 @@ import gaitzoo
 from gaitzoo.inference.pieces import run_in_pieces
 from gaitzoo.inference.tuning import tune
 from gaitzoo.losses import PartCrossEntropy
-from tests.helpers import FAMILIES, assert_near, clips, tiny
+from tests.helpers import FAMILIES, assert_near, clips, scramble, tiny
 
 #: Variants whose layers differ from those of their family's first name.
 OTHERS = [
     "deepgaitv2_3d_gait3d",
     "deepgaitv2_p3d_gait3d",
+    "gat_nano",
     "gaitpart_grew",
     "gaitgl_bnneck_grew",
     "sillang_gl_gait3d",
@@ -31,6 +32,8 @@ once_a_family = pytest.mark.parametrize("model", FAMILIES, indirect=True)
 
 @pytest.fixture(params=FAMILIES + OTHERS)
 def model(request, language_model):
+    if request.param == "gat_nano":  # Small as it is, and laid out unlike the other GaTs.
+        return scramble(gaitzoo.create_model("gat_nano", num_classes=5)).eval()
     return tiny(request.param, language_model)
 
 

@@ -5,7 +5,7 @@ import torch
 
 import gaitzoo
 from tests.benchmarks.plain import plainly
-from tests.helpers import assert_near, clips, scramble, tiny
+from tests.helpers import TINY_GAT, assert_near, clips, scramble, tiny
 
 ABLATIONS = [
     *({"stem": stem} for stem in [(), (64,), (64, 128), (64, 64, 128, 256)]),
@@ -61,8 +61,9 @@ def test_full_size_embed_equals_the_plainly_written_model():
     assert_near(gaitzoo.embed(model, x), plainly(copy.deepcopy(model))(x), 1e-4)
 
 
-def test_gradients_equal_the_plainly_written_model():
-    model = scramble(gaitzoo.create_model("gat_nano", stem=(32, 32, 32)))
+@pytest.mark.parametrize("options", [{}, TINY_GAT | {"stem": (32, 32, 32)}], ids=["nano", "paper"])
+def test_gradients_equal_the_plainly_written_model(options):
+    model = scramble(gaitzoo.create_model("gat_nano", **options))
     results = []
     for each in (model, plainly(copy.deepcopy(model))):
         each(clips(2, 5)).square().sum().backward()
