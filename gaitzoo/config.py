@@ -25,10 +25,13 @@ class Settings:
 
     def with_options(self, /, **options: Any) -> Self:
         """Return a copy with these fields changed."""
-        known = [field.name for field in dataclasses.fields(self)]
-        for name in options:
-            if name not in known:
-                raise ValueError(unknown("option", name, known))
+        types = {field.name: field.type for field in dataclasses.fields(self)}
+        for name, value in options.items():
+            if name not in types:
+                raise ValueError(unknown("option", name, types))
+            # pydantic would read `flip = true` as a probability of 1.
+            if isinstance(value, bool) and types[name] not in (bool, bool | None):
+                raise ValueError(f"{name} is not a switch, so it cannot be {str(value).lower()}")
         try:
             return dataclasses.replace(self, **options)
         except pydantic.ValidationError as error:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from json import JSONDecodeError
 
 
 class GaitzooError(Exception):
@@ -60,6 +61,8 @@ def explain(error: Exception) -> str:
     """Put an error on one line; a pydantic error becomes its faulty fields."""
     from pydantic import ValidationError
 
+    if isinstance(error, JSONDecodeError):
+        return f"it is not valid JSON: {error}"
     if not isinstance(error, ValidationError):
         return " ".join(str(error).split()) or type(error).__name__
     faults = ((".".join(map(str, fault["loc"])), fault["msg"]) for fault in error.errors())

@@ -13,7 +13,6 @@ from typing import Any
 
 StrPath = str | os.PathLike[str]
 SCRATCH_PREFIX = ".partial-"
-_MAX_JSON_BYTES = 2**20
 
 
 @contextmanager
@@ -51,11 +50,18 @@ def write_json(path: StrPath, value: object) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=True) + "\n")
 
 
+def read_bounded(path: StrPath, *, mebibytes: int) -> bytes:
+    """Read a small file, raising ValueError for one past the limit."""
+    with Path(path).expanduser().open("rb") as file:
+        content = file.read(mebibytes * 2**20 + 1)
+    if len(content) > mebibytes * 2**20:
+        raise ValueError(f"it is larger than {mebibytes} MiB")
+    return content
+
+
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     """Read one of our JSON files, raising ValueError if its format is newer than ``newest``."""
-    if path.stat().st_size > _MAX_JSON_BYTES:
-        raise ValueError("it is larger than 1 MiB")
-    fields = json.loads(path.read_bytes())
+    fields = json.loads(read_bounded(path, mebibytes=1))
     check_version(fields, newest)
     return fields
 
@@ -64,7 +70,9 @@ def check_version(fields: object, newest: int) -> None:
     """Raise ValueError unless ``fields`` has a ``format_version`` that we can read."""
     version = fields.get("format_version") if isinstance(fields, dict) else None
     if not isinstance(version, int):
-        raise ValueError("it has no format_version, so gaitzoo did not write it")
+        raise ValueError(
+            "it has no whole number as its format_version, so gaitzoo did not write it"
+        )
     if version > newest:
         raise ValueError(
             f"it has format {version}, from a newer gaitzoo; this one reads up to {newest}, "

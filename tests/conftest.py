@@ -43,6 +43,12 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def full_size_pieces(monkeypatch):
+    """Have ``embed`` cut a shrunk model's clips as finely as it does a full-size one's."""
+    monkeypatch.setattr("gaitzoo.inference.embedding._CPU_VALUES", 0)
+
+
 @pytest.fixture
 def hub(request):
     """An empty Hub and an empty cache."""

@@ -15,7 +15,7 @@ import numpy as np
 from gaitzoo.data.align import SIZE, align_frame, is_aligned, to_square
 from gaitzoo.data.masks import is_photograph, remove_specks, to_grey, to_mask
 from gaitzoo.data.sources import raw_frames
-from gaitzoo.errors import ClipError, unknown
+from gaitzoo.errors import ClipError, DatasetError, unknown
 from gaitzoo.files import StrPath
 
 if TYPE_CHECKING:
@@ -42,10 +42,17 @@ class Omissions:
     files: list[str] = field(default_factory=list)
     clips: list[str] = field(default_factory=list)
 
-    def add(self, other: "Omissions") -> None:
-        self.frames.update(other.frames)
-        self.files += other.files
-        self.clips += other.clips
+    def add(self, *others: "Omissions") -> None:
+        for other in others:
+            self.frames.update(other.frames)
+            self.files += other.files
+            self.clips += other.clips
+
+    def nothing_left(self) -> DatasetError:
+        """Word the error for a job that had to skip every clip."""
+        return DatasetError(
+            f"none of the {len(self.clips)} clips could be read, such as {self.clips[0]}"
+        )
 
     @contextmanager
     def skipping(self) -> Iterator[None]:

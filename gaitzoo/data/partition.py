@@ -2,12 +2,10 @@
 
 import json
 from dataclasses import dataclass
-from pathlib import Path
 
 from gaitzoo.errors import DatasetError, explain, name_some
-from gaitzoo.files import StrPath
+from gaitzoo.files import StrPath, read_bounded
 
-_MAX_BYTES = 2**26
 _LISTS = ("TRAIN_SET", "TEST_SET", "PROBE_SET", "GALLERY_SET")
 
 
@@ -24,9 +22,7 @@ class Partition:
     def read(cls, path: StrPath) -> "Partition":
         """Read a JSON object with TRAIN_SET and TEST_SET, and perhaps PROBE_SET or GALLERY_SET."""
         try:
-            if Path(path).stat().st_size > _MAX_BYTES:
-                raise ValueError("it is larger than 64 MiB")
-            fields = json.loads(Path(path).read_bytes())
+            fields = json.loads(read_bounded(path, mebibytes=64))
             if not isinstance(fields, dict) or not fields.keys() >= set(_LISTS[:2]):
                 raise ValueError("expected a JSON object with TRAIN_SET and TEST_SET")
             partition = cls(*(_names(key, fields.get(key, [])) for key in _LISTS))

@@ -57,8 +57,8 @@ def prepare(
     benchmark = find_benchmark(dataset) if dataset else None
     split = Partition.read(partition) if partition else None
     walks = people_walks(source, benchmark)
-    manifest = {"format_version": FORMAT_VERSION, "dataset": benchmark and benchmark.name}
-    _claim(out, source, manifest, walks)
+    _check_target(out, source, walks)
+    manifest = claim_folder(out, dataset=benchmark.name if benchmark else None)
     if split:
         write_json(out / PARTITION, split.to_dict())
 
@@ -76,10 +76,8 @@ def prepare(
             clips, frames = clips + (record["frames"] > 0), frames + record["frames"]
             omissions.add(Omissions(Counter(record["dropped"]), record["files"], record["clips"]))
     if not clips:
-        raise DatasetError(
-            f"none of the {len(walks)} clips could be read, such as {omissions.clips[0]}"
-        )
-    write_json(out / MANIFEST, {**manifest, "complete": True})
+        raise omissions.nothing_left()
+    mark_complete(out, manifest)
     return Prepared(clips, frames, omissions)
 
 
@@ -117,23 +115,41 @@ def read_manifest(root: Path) -> dict[str, Any] | None:
         raise DatasetError(f"cannot use {root / MANIFEST}: {explain(error)}") from error
 
 
-def _claim(out: Path, source: Path, manifest: dict[str, Any], walks: list[Walk]) -> None:
-    if out.resolve().is_relative_to(source.resolve()):
-        raise DatasetError(f"{out} lies inside {source}; choose a folder beside it")
+def claim_folder(
+    out: Path, *, dataset: str | None, rendered: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """Mark a folder as unfinished and return its manifest. It must be new, or this job's own."""
     if (earlier := read_manifest(out)) is None:
         if any(not path.name.startswith(SCRATCH_PREFIX) for path in out.glob("*")):
             raise DatasetError(f"{out} holds other files; choose an empty or new folder")
-    elif earlier.get("dataset") != manifest["dataset"]:
+    elif earlier.get("rendered") != rendered:
+        origin = f"rendered with {earlier['rendered']}" if "rendered" in earlier else "prepared"
+        raise DatasetError(f"{out} holds walks that were {origin}; choose a new folder")
+    elif earlier.get("dataset") != dataset:
         raise DatasetError(
             f"{out} was prepared as {earlier.get('dataset') or 'own data'}; choose a new folder"
         )
+    manifest: dict[str, Any] = {"format_version": FORMAT_VERSION, "dataset": dataset}
+    if rendered:
+        manifest["rendered"] = rendered
+    write_json(out / MANIFEST, {**manifest, "complete": False})
+    return manifest
+
+
+def mark_complete(out: Path, manifest: dict[str, Any]) -> None:
+    """Let datasets read a claimed folder."""
+    write_json(out / MANIFEST, {**manifest, "complete": True})
+
+
+def _check_target(out: Path, source: Path, walks: list[Walk]) -> None:
+    if out.resolve().is_relative_to(source.resolve()):
+        raise DatasetError(f"{out} lies inside {source}; choose a folder beside it")
     written = (name for name in _read_journal(out / _JOURNAL) if (out / f"{name}.npy").exists())
     if stale := sorted(set(written) - {walk.name for walk in walks}):
         raise DatasetError(
             f"{out} holds walks that {source} lacks ({name_some(stale)}); delete them there, "
             "or choose a new folder"
         )
-    write_json(out / MANIFEST, {**manifest, "complete": False})
 
 
 def _read_journal(path: Path) -> dict[str, dict[str, Any]]:

@@ -28,7 +28,7 @@ def raw_frames(source: Any) -> Iterator[np.ndarray | ClipError]:
     files = locate_clip(Path(source).expanduser())
     _check_count(len(files))
     if files[0].suffix.lower() in _VIDEOS:
-        raise ClipError("this is a video; segment the walker first and save one mask a frame")
+        raise ClipError("this is a video; make masks of it first, as examples/from_video.py does")
     if files[0].suffix.lower() in PACKED:
         yield from _array_frames(load_packed(files[0]))
         return
@@ -46,11 +46,11 @@ def raw_frames(source: Any) -> Iterator[np.ndarray | ClipError]:
 
 def load_packed(path: Path) -> Any:
     """Memory-map a ``.npy``, or unpickle a ``.pkl`` without running any of it."""
+    if path.suffix.lower() != ".npy" and path.stat().st_size > MAX_PICKLE_BYTES:
+        raise ClipError(f"{path} is too large: a pickle may hold at most 2 GiB; save it as .npy")
     try:
         if path.suffix.lower() == ".npy":
             return np.load(path, mmap_mode="r")
-        if path.stat().st_size > MAX_PICKLE_BYTES:
-            raise ValueError("a pickle may hold at most 2 GiB; save it as .npy")
         with path.open("rb") as file:
             return _ArrayUnpickler(file, encoding="latin1").load()
     except Exception as error:  # A damaged pickle can raise nearly anything.

@@ -1,8 +1,10 @@
 """``evaluate``: embed a test set, over however many processes, and score it."""
 
+from itertools import chain
+
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from gaitzoo import ranks
 from gaitzoo.data.clip import Omissions
@@ -68,22 +70,25 @@ def evaluate(
             model, share, read, progress if ranks.rank() == 0 else False
         )
     if ranks.world_size() > 1:
-        shards = ranks.gather_objects((kept, embeddings.cpu(), omissions))
-        indices = torch.tensor(
-            [index for shard in shards for index in shard[0]], dtype=torch.long
-        ).sort()
-        kept = indices.values.tolist()
-        embeddings = torch.cat([shard[1] for shard in shards])[indices.indices].to(
-            embeddings.device
-        )
-        omissions = Omissions()
-        for shard in shards:
-            omissions.add(shard[2])
+        kept, embeddings, omissions = _gather(kept, embeddings, omissions)
     if not kept:
-        raise DatasetError(f"none of the clips could be read, such as {omissions.clips[0]}")
+        raise omissions.nothing_left()
     report = score(protocol, embeddings, [samples[index] for index in kept])
     report.notes += omissions.lines()
     return report
+
+
+def _gather(
+    kept: list[int], embeddings: Tensor, omissions: Omissions
+) -> tuple[list[int], Tensor, Omissions]:
+    """Join all ranks' shares, in the dataset's order."""
+    indices, parts, notes = zip(
+        *ranks.gather_objects((kept, embeddings.cpu(), omissions)), strict=True
+    )
+    ordered, order = torch.tensor(list(chain(*indices)), dtype=torch.long).sort()
+    everyone = Omissions()
+    everyone.add(*notes)
+    return ordered.tolist(), torch.cat(parts)[order].to(embeddings.device), everyone
 
 
 def _samples(dataset: GaitDataset, protocol: Protocol, allow_missing: bool) -> list[Sample]:

@@ -1,10 +1,9 @@
 """``embed``: clips in, part embeddings out."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -12,14 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from gaitzoo.data.clip import Alignment, ClipSource, Omissions, read_clip, try_frames
-from gaitzoo.data.tree import find_walks
-from gaitzoo.distances import distance
-from gaitzoo.errors import ClipError
-from gaitzoo.files import StrPath, atomic_file
+from gaitzoo.data.clip import Alignment, ClipSource, read_clip
 from gaitzoo.inference.pieces import run_in_pieces
 from gaitzoo.inference.runtime import OnnxModel
-from gaitzoo.inference.tuning import tune
+from gaitzoo.inference.tuning import FoldedConv, tune
 from gaitzoo.models import GaitModel
 from gaitzoo.progress import progress_bar
 from gaitzoo.zoo.tensors import unwrap
@@ -28,6 +23,8 @@ T = TypeVar("T")
 
 #: Frames run at once. A CPU is fastest while they fit its cache, a GPU when it is kept full.
 _CPU_FRAMES, _GPU_FRAMES = 32, 1024
+#: A model with small feature maps takes more frames, up to this many values of its first map.
+_CPU_VALUES = 3 * 2**19
 #: Batches' worth of clips that are sorted by length together, so that little is padding.
 _LOOK_AHEAD = 16
 
@@ -55,58 +52,6 @@ def embed(
     total = len(clips) if isinstance(clips, Sized) else None
     aligned = (read_clip(clip, alignment=alignment) for clip in clips)
     return embed_aligned(model, aligned, total, progress)
-
-
-@dataclass(frozen=True)
-class Embedded:
-    """The clips that could be read, their embeddings ``[N, P, D]``, and what was left out."""
-
-    names: list[str]
-    embeddings: Tensor
-    omissions: Omissions
-
-    def nearest(self) -> list[dict[str, str]]:
-        """Return a table row for each clip, with the nearest other clip and its distance."""
-        rows = []
-        for start in range(0, len(self.names), 256):
-            distances = distance(self.embeddings[start : start + 256], self.embeddings)
-            distances.diagonal(start).fill_(torch.inf)
-            for name, (apart, index) in zip(
-                self.names[start:], zip(*distances.min(1), strict=True), strict=False
-            ):
-                match = (self.names[index], f"{apart:.4f}") if len(self.names) > 1 else ("-", "-")
-                rows.append({"Clip": name, "Nearest": match[0], "Distance": match[1]})
-        return rows
-
-    def save(self, path: StrPath) -> None:
-        """Write ``names`` and ``embeddings`` to a ``.npz`` that only its owner can read."""
-        with atomic_file(path) as scratch, scratch.open("wb") as file:
-            scratch.chmod(0o600)
-            np.savez(
-                file,
-                names=np.array(self.names),
-                embeddings=self.embeddings.float().numpy(force=True),
-            )
-
-
-def embed_paths(
-    model: nn.Module | OnnxModel,
-    paths: Sequence[StrPath],
-    *,
-    alignment: Alignment = "clean",
-    progress: bool | None = None,
-) -> Embedded:
-    """Embed every clip in these files and folder trees, going on past damaged ones."""
-    found: list[Path] = []
-    for path in map(Path, paths):
-        found += [path] if path.is_file() else [walk.path for walk in find_walks(path)]
-    omissions = Omissions()
-    kept, embeddings = embed_readable(
-        model, found, partial(try_frames, alignment=alignment, omissions=omissions), progress
-    )
-    if not kept:
-        raise ClipError(omissions.clips[0] if omissions.clips else "no clips were given")
-    return Embedded([str(path) for path in kept], embeddings, omissions)
 
 
 def embed_readable(
@@ -151,7 +96,7 @@ def embed_aligned(
 def _in_batches(
     model: GaitModel, clips: Iterator[Tensor], device: torch.device
 ) -> Iterator[Tensor]:
-    budget = _CPU_FRAMES if device.type == "cpu" else _GPU_FRAMES
+    budget = _cpu_frames(model) if device.type == "cpu" else _GPU_FRAMES
     for group in _runs(clips, budget * (1 if device.type == "cpu" else _LOOK_AHEAD)):
         results: dict[int, Tensor] = {}
         waiting = sorted(range(len(group)), key=lambda index: -len(group[index]))
@@ -161,6 +106,14 @@ def _in_batches(
             embeddings = _run(model, [group[index] for index in batch], device, budget)
             results.update(zip(batch, embeddings, strict=True))
         yield from (results[index] for index in range(len(group)))
+
+
+def _cpu_frames(model: GaitModel) -> int:
+    first = next(model.stages.blocks())
+    if not isinstance(first, FoldedConv):
+        return _CPU_FRAMES
+    values = first.out_channels * math.prod(model.input_size) // math.prod(first.stride)
+    return _CPU_FRAMES * min(max(_CPU_VALUES // values // _CPU_FRAMES, 1), 8)
 
 
 def _runs(clips: Iterator[Tensor], frames: int) -> Iterator[list[Tensor]]:

@@ -10,10 +10,10 @@ from torch import nn
 
 from gaitzoo.data.clip import Omissions
 from gaitzoo.data.dataset import GaitDataset
-from gaitzoo.errors import DatasetError
 from gaitzoo.files import StrPath, csv_text
-from gaitzoo.inference.embedding import embed_paths, embed_readable
+from gaitzoo.inference.embedding import embed_readable
 from gaitzoo.inference.gallery import Gallery, Identification
+from gaitzoo.inference.paths import embed_paths
 from gaitzoo.inference.runtime import OnnxModel
 
 
@@ -26,7 +26,7 @@ def open_gallery(model: nn.Module | OnnxModel, path: StrPath, omissions: Omissio
         model, range(len(dataset)), partial(dataset.try_read, omissions=omissions), None
     )
     if not kept:
-        raise DatasetError(f"none of the clips could be read, such as {omissions.clips[0]}")
+        raise omissions.nothing_left()
     gallery.add_embeddings([dataset.walks[index].person for index in kept], embeddings)
     return gallery
 

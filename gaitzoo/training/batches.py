@@ -4,7 +4,7 @@ import logging
 import signal
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
+from itertools import chain, count
 
 import numpy as np
 import torch
@@ -36,16 +36,15 @@ def readable(dataset: GaitDataset, progress: bool | None) -> tuple[GaitDataset, 
     share = range(ranks.rank(), len(dataset), ranks.world_size())
     with ranks.together(), ThreadPoolExecutor(min(torch.get_num_threads(), 4)) as pool:
         checked = list(progress_bar(pool.map(check, share), "checking", len(share), progress))
-    omissions, damaged = Omissions(), set()
-    for shard in ranks.gather_objects([item for item in checked if item[1] != Omissions()]):
-        for index, found in shard:
-            omissions.add(found)
-            damaged |= {index} if found.clips else set()
+    faults = dict(
+        chain(*ranks.gather_objects([item for item in checked if item[1] != Omissions()]))
+    )
+    omissions, damaged = Omissions(), {index for index, found in faults.items() if found.clips}
+    omissions.add(*faults.values())
     if len(damaged) == len(dataset):
-        raise DatasetError(f"none of the clips could be read, such as {omissions.clips[0]}")
-    return dataset.subset(
-        [walk for index, walk in enumerate(dataset.walks) if index not in damaged]
-    ), omissions
+        raise omissions.nothing_left()
+    sound = [walk for index, walk in enumerate(dataset.walks) if index not in damaged]
+    return dataset.subset(sound), omissions
 
 
 def hold_out(

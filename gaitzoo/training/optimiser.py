@@ -15,7 +15,7 @@ def create_optimiser(model: nn.Module, recipe: Recipe) -> Optimizer:
     from timm.optim import create_optimizer_v2, list_optimizers
 
     known = [str(name) for name in list_optimizers()]
-    if recipe.optimizer not in known:
+    if recipe.optimizer.lower() not in known:
         raise ValueError(unknown("optimizer", recipe.optimizer, known))
     groups: dict[tuple[bool, ...], dict[str, Any]] = {}
     for name, parameter in model.named_parameters():

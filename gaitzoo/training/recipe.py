@@ -2,21 +2,19 @@
 
 import re
 import tomllib
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
 from gaitzoo.config import Settings, frozen
 from gaitzoo.errors import explain
-from gaitzoo.files import StrPath
+from gaitzoo.files import StrPath, read_bounded
 
 Step = Annotated[int, Field(ge=0, le=10**8)]
 Size = Annotated[int, Field(ge=1, le=4096)]
 Amount = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
-_MAX_BYTES = 2**20
 #: Settings counted in steps, which stretch with the run unless they are given as well.
 _TIMED = ("warmup_steps", "cosine_steps", "ctl_start")
 
@@ -96,8 +94,6 @@ class Recipe(Settings):
 def read_overrides(path: StrPath) -> dict[str, Any]:
     """Read a TOML file of ``field = value`` lines."""
     try:
-        if Path(path).stat().st_size > _MAX_BYTES:
-            raise ValueError("it is larger than 1 MiB")
-        return tomllib.loads(Path(path).read_text("utf-8-sig"))
+        return tomllib.loads(read_bounded(path, mebibytes=1).decode("utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:
         raise ValueError(f"cannot read {path} as UTF-8 TOML: {explain(error)}") from error

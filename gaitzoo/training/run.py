@@ -93,8 +93,8 @@ def train(
         walks, omissions = readable(walks, execution.progress)
         training, validation = hold_out(walks, validation_people, seed)
         with ranks.together():
-            _fit_to_data(model, recipe, len(training.people))
-            identity = _identity(model, recipe, training, seed)
+            donor = _fit_to_data(model, recipe, len(training.people))
+            identity = {**_identity(model, recipe, training, seed), "warm start": donor}
             if leader:
                 stack.enter_context(checkpoints.claim(out, identity))
 
@@ -150,7 +150,7 @@ def _choose_recipe(
     model: GaitModel, recipe: str | Recipe | None, overrides: dict[str, Any]
 ) -> Recipe:
     if recipe is None:
-        loaded = model.provenance.fingerprint is not None
+        loaded = model.provenance.fingerprint is not None  # A warm start leaves layers untrained.
         recipe = "finetune" if loaded else model.name if model.name in RECIPES else "gat_nano"
     base = find_recipe(recipe) if isinstance(recipe, str) else recipe
     chosen = base.with_options(**overrides)
@@ -166,12 +166,15 @@ def _choose_recipe(
     return chosen
 
 
-def _fit_to_data(model: GaitModel, recipe: Recipe, people: int) -> None:
-    """Give the model a new classifier, and the warm start that its recipe asks for."""
+def _fit_to_data(model: GaitModel, recipe: Recipe, people: int) -> str | None:
+    """Give the model a new classifier and its recipe's warm start; return the donor's hash."""
     needs_classifier = recipe.cross_entropy or recipe.ctl_start is not None
     model.reset_classifier(people if needs_classifier else 0)
-    if recipe.init_from:
-        warm_start(model, zoo.create_model(as_source(recipe.init_from), pretrained=True))
+    if not recipe.init_from:
+        return None
+    donor = zoo.create_model(as_source(recipe.init_from), pretrained=True)
+    warm_start(model, donor)
+    return donor.provenance.fingerprint
 
 
 def _identity(model: GaitModel, recipe: Recipe, training: GaitDataset, seed: int) -> dict[str, Any]:

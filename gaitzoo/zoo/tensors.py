@@ -79,13 +79,11 @@ def check_shapes(model: GaitModel, shapes: Mapping[str, Sequence[int]], source: 
 def fill(model: GaitModel, state: Mapping[str, Tensor]) -> None:
     """Give a skeleton its tensors, strictly, in the model's own types."""
     model.load_frozen_parts()
-    types = {key: tensor.dtype for key, tensor in model.state_dict(keep_vars=True).items()}
-    types |= {key: tensor.dtype for key, tensor in model.named_parameters()}
+    # A frozen language model's parameters are not in the state dict.
+    own = model.state_dict(keep_vars=True) | dict(model.named_parameters())
     # Copies, since the file behind a memory map may be overwritten while the model lives.
     owned = {
-        key: tensor.to(
-            types.get(key, tensor.dtype), copy=True, memory_format=torch.contiguous_format
-        )
+        key: tensor.to(own.get(key, tensor).dtype, copy=True, memory_format=torch.contiguous_format)
         for key, tensor in state.items()
     }
     try:
