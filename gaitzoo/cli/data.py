@@ -1,4 +1,4 @@
-"""``gaitzoo prepare``."""
+"""``gaitzoo prepare`` and ``synth``."""
 
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +9,8 @@ from typer import Argument, Option
 import gaitzoo
 from gaitzoo.cli.shared import Dataset, Partition, print_notes
 
+Workers = Annotated[int | None, Option(min=1, help="The default is one a core.")]
+
 
 def prepare(
     source: Annotated[
@@ -17,7 +19,7 @@ def prepare(
     out: Annotated[Path, Option(help="The folder to write.")],
     dataset: Dataset = None,
     partition: Partition = None,
-    workers: Annotated[int | None, Option(min=1, help="The default is one a core.")] = None,
+    workers: Workers = None,
 ) -> None:
     """Align a dataset once, for fast training. Run it again to resume."""
     done = gaitzoo.data.prepare(
@@ -27,3 +29,33 @@ def prepare(
     typer.echo(
         f"{out}: {done.clips} clips, {done.frames} frames; {len(done.omissions.clips)} skipped"
     )
+
+
+def synth(
+    motions: Annotated[Path, Argument(help="A folder of CMU walks: 07.asf, 07_01.amc, ...")],
+    out: Annotated[Path, Option(help="The folder to write.")],
+    people: Annotated[int, Option(help="People to train on.")] = 200,
+    test_people: Annotated[int, Option(help="People to test on.")] = 50,
+    test_subject: Annotated[
+        list[str] | None, Option(help="Keep this captured subject for the test people.")
+    ] = None,
+    walks: Annotated[int, Option(help="For each person.")] = 8,
+    frames: Annotated[int, Option(help="In each walk, at 25 a second.")] = 40,
+    damage: Annotated[float, Option(help="How badly masks are segmented; 0 is exact.")] = 1.0,
+    seed: int = 0,
+    workers: Workers = None,
+) -> None:
+    """Render a dataset of people who do not exist. Run it again to resume or to add people."""
+    gaitzoo.synth.write_dataset(
+        motions,
+        out,
+        people=people,
+        test_people=test_people,
+        test_subjects=test_subject or (),
+        walks=walks,
+        frames=frames,
+        damage=damage,
+        seed=seed,
+        workers=workers or -1,
+    )
+    typer.echo(f"{out}: {people} training and {test_people} test people, {walks} walks each")
