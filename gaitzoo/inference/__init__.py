@@ -2,12 +2,12 @@
 
 from gaitzoo.inference.assessment import evaluate
 from gaitzoo.inference.embedding import embed
-from gaitzoo.inference.export import export_onnx
 from gaitzoo.inference.gallery import Gallery, Identification, Match, Verification
 from gaitzoo.inference.identification import identify_paths, open_gallery
 from gaitzoo.inference.loading import load_model
+from gaitzoo.inference.onnx.export import export_onnx
+from gaitzoo.inference.onnx.runtime import OnnxModel, load_onnx
 from gaitzoo.inference.paths import embed_paths
-from gaitzoo.inference.runtime import OnnxModel, load_onnx
 
 __all__ = [
     "Gallery",

@@ -14,7 +14,7 @@ from gaitzoo.evaluation import Protocol, Report, Sample, find_protocol, own_data
 from gaitzoo.evaluation.scoring import check_scorable
 from gaitzoo.files import StrPath
 from gaitzoo.inference.embedding import embed_readable
-from gaitzoo.inference.runtime import OnnxModel
+from gaitzoo.inference.onnx.runtime import OnnxModel
 
 
 def evaluate(

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from gaitzoo.data.clip import Alignment, ClipSource, read_clip
+from gaitzoo.inference.onnx.runtime import OnnxModel
 from gaitzoo.inference.pieces import run_in_pieces
-from gaitzoo.inference.runtime import OnnxModel
 from gaitzoo.inference.tuning import FoldedConv, tune
 from gaitzoo.models import GaitModel
 from gaitzoo.progress import progress_bar

@@ -21,7 +21,7 @@ from gaitzoo.inference.gallery_file import (
     read_gallery,
     write_gallery,
 )
-from gaitzoo.inference.runtime import OnnxModel
+from gaitzoo.inference.onnx.runtime import OnnxModel
 
 log = logging.getLogger(__name__)
 
@@ -88,9 +88,8 @@ class Gallery:
     def add_embeddings(self, people: Sequence[str], embeddings: Tensor) -> None:
         """Enrol this model's embeddings ``[N, P, D]``, given the person of each."""
         self._check(embeddings)
-        if len(people) != len(embeddings) or not all(
-            isinstance(name, str) and name for name in people
-        ):
+        named = all(isinstance(name, str) and name for name in people)
+        if not named or len(people) != len(embeddings):
             raise GalleryError(f"expected a name, as text, for each of {len(embeddings)} clips")
         start, end = len(self), len(self) + len(people)
         if end > len(self._room):  # Doubling keeps enrolling one by one linear in time.

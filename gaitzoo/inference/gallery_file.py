@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from gaitzoo.errors import GalleryError, explain, name_some
 from gaitzoo.files import StrPath, atomic_file, check_version
-from gaitzoo.inference.runtime import OnnxModel
+from gaitzoo.inference.onnx.runtime import OnnxModel
 from gaitzoo.zoo.tensors import fingerprint, unwrap
 
 FORMAT_VERSION = 1

@@ -13,8 +13,8 @@ from gaitzoo.data.dataset import GaitDataset
 from gaitzoo.files import StrPath, csv_text
 from gaitzoo.inference.embedding import embed_readable
 from gaitzoo.inference.gallery import Gallery, Identification
+from gaitzoo.inference.onnx.runtime import OnnxModel
 from gaitzoo.inference.paths import embed_paths
-from gaitzoo.inference.runtime import OnnxModel
 
 
 def open_gallery(model: nn.Module | OnnxModel, path: StrPath, omissions: Omissions) -> Gallery:

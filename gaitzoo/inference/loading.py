@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 
 from gaitzoo.files import StrPath
-from gaitzoo.inference.runtime import OnnxModel
+from gaitzoo.inference.onnx.runtime import OnnxModel
 from gaitzoo.models import GaitModel
 from gaitzoo.zoo import create_model
 from gaitzoo.zoo.factory import as_source

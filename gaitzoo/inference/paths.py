@@ -15,7 +15,7 @@ from gaitzoo.distances import distance
 from gaitzoo.errors import ClipError
 from gaitzoo.files import StrPath, atomic_file
 from gaitzoo.inference.embedding import embed_readable
-from gaitzoo.inference.runtime import OnnxModel
+from gaitzoo.inference.onnx.runtime import OnnxModel
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from gaitzoo.inference.tuning import FoldedConv, twin
 from gaitzoo.layers import Conv, Reach, Stack
+from gaitzoo.layers.cpu.memory import join_frames
 from gaitzoo.layers.frames import to_unit_range
-from gaitzoo.layers.memory import join_frames
 from gaitzoo.layers.stack import reach_of
 
 #: Bytes of a frame's features from which small pieces, which stay in the cache, run faster.

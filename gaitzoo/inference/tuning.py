@@ -7,9 +7,10 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
-from gaitzoo.layers import BatchNorm, Conv, winograd
-from gaitzoo.layers.memory import empty
-from gaitzoo.layers.winograd_transforms import TILE
+from gaitzoo.layers import BatchNorm, Conv
+from gaitzoo.layers.cpu import winograd
+from gaitzoo.layers.cpu.memory import empty
+from gaitzoo.layers.cpu.winograd_transforms import TILE
 from gaitzoo.zoo.tensors import fingerprint
 
 M = TypeVar("M", bound=nn.Module)
@@ -67,9 +68,8 @@ class FoldedConv(Conv):
         if self.method == "onednn":
             return self._onednn(x, self.weight, padding)
         if self.kernel[1] > 1 and x.shape[2] < TILE and torch.backends.mkldnn.is_available():
-            return self._onednn(
-                x, self.unfolded * self.scale, padding
-            )  # Tiles would be half empty.
+            # Tiles would be half empty.
+            return self._onednn(x, self.unfolded * self.scale, padding)
         axes = zip(x.shape[1:4], padding, self.kernel, self.stride, strict=True)
         size = ((length + 2 * pad - kernel) // stride + 1 for length, pad, kernel, stride in axes)
         out = empty(x, (len(x), *size, self.out_channels))

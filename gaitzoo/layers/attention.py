@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gaitzoo.layers.chunks import in_chunks
 from gaitzoo.layers.conv import Triple
+from gaitzoo.layers.cpu.chunks import in_chunks
 from gaitzoo.layers.padding import clip_lengths
 from gaitzoo.layers.relative_bias import RelativePositionBias3D
 from gaitzoo.layers.rope import RoPE3D
@@ -71,9 +71,9 @@ class WindowAttention(Block):
 
         def mix(tokens: Tensor, penalty: Tensor) -> Tensor:
             q, k, v = self.qkv(tokens).unflatten(-1, (3, self.heads, self.head_dim)).unbind(2)
-            penalty = (
-                penalty.to(v.dtype) if bias is None else penalty.to(v.dtype) + bias.to(v.dtype)
-            )
+            penalty = penalty.to(v.dtype)
+            if bias is not None:
+                penalty = penalty + bias.to(v.dtype)
             return attend(*self.encode(q, k), v, penalty, self.scale)
 
         return self.projection(windows.merge(in_chunks(mix, tokens, windows.penalty())))

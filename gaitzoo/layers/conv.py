@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gaitzoo.layers import winograd
+from gaitzoo.layers.cpu import winograd
 from gaitzoo.layers.norm import BatchNorm
 from gaitzoo.layers.padding import fill_padding
 from gaitzoo.layers.stack import Block, Reach, from_images, to_images

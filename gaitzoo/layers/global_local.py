@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from gaitzoo.layers.attention import attend
-from gaitzoo.layers.chunks import in_chunks
 from gaitzoo.layers.conv import Conv
+from gaitzoo.layers.cpu.chunks import in_chunks
 from gaitzoo.layers.residual import ResidualBlock
 from gaitzoo.layers.stack import Block
 
@@ -76,6 +76,5 @@ class GL3DBlock(ResidualBlock):
         if self.training:  # BatchNorm needs all the pixels at once.
             return self.mixer(x, mask)
         pixels = x.flatten(2, 3)[:, :, :, None]
-        return in_chunks(lambda some: self.mixer(some.contiguous(), mask), pixels, axis=2).view(
-            x.shape
-        )
+        mixed = in_chunks(lambda some: self.mixer(some.contiguous(), mask), pixels, axis=2)
+        return mixed.view(x.shape)

@@ -29,14 +29,10 @@ class _GatedTemplate(nn.Module):
         zeroed, lowest = fill_padding(x, mask).mT, fill_padding(x, mask, -torch.inf).mT
         hidden = fill_padding(F.leaky_relu(self.squeeze(zeroed)).mT, mask)
         gate = self.excite(hidden.mT).sigmoid()
-        window = (
-            (self.span, 1),
-            1,
-            (self.span // 2, 0),
-        )  # In 2-D, since max_pool1d fixes T in a trace.
-        template = F.avg_pool2d(zeroed[..., None], *window) + F.max_pool2d(
-            lowest[..., None], *window
-        )
+        # In 2-D, since max_pool1d fixes T in a trace.
+        window = (self.span, 1), 1, (self.span // 2, 0)
+        mean = F.avg_pool2d(zeroed[..., None], *window)
+        template = mean + F.max_pool2d(lowest[..., None], *window)
         return gate.mT * fill_padding(template[..., 0].mT, mask)
 
 

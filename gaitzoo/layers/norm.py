@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from gaitzoo.layers.chunks import in_chunks
+from gaitzoo.layers.cpu.chunks import in_chunks
 from gaitzoo.layers.stack import Block, Reach, from_images, to_images
 
 

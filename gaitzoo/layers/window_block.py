@@ -4,8 +4,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gaitzoo.layers.attention import CosineWindowAttention, WindowAttention
-from gaitzoo.layers.chunks import in_chunks
 from gaitzoo.layers.conv import Triple
+from gaitzoo.layers.cpu.chunks import in_chunks
 from gaitzoo.layers.stack import Block
 
 

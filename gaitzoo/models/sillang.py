@@ -150,9 +150,9 @@ def _fusion(config: SilLangConfig, width: int, visual: layers.PartHead) -> Any:
     shape = {"parts": visual.parts, "channels": visual.in_channels}
     if config.fusion == "channel":
         return layers.ChannelFusion(width, **shape, text_channels=config.text_channels)
-    return (layers.TokenFusion if config.fusion == "token" else layers.AttentionFusion)(
-        width, **shape
-    )
+    if config.fusion == "token":
+        return layers.TokenFusion(width, **shape)
+    return layers.AttentionFusion(width, **shape)
 
 
 def _register(prefix: str, backbone: str, dataset: str, reported: float) -> None:

@@ -9,6 +9,7 @@ import gaitzoo
 from gaitzoo.errors import ClipError
 from gaitzoo.inference import embedding
 from gaitzoo.inference.pieces import run_in_pieces
+from gaitzoo.inference.tuning import tune
 from tests.helpers import assert_near, clips, tiny
 
 
@@ -105,3 +106,13 @@ def test_a_long_job_goes_on_past_damage(people, tmp_path):
     result.save(tmp_path / "out.npz")
     assert np.array_equal(np.load(tmp_path / "out.npz")["embeddings"], result.embeddings)
     assert (tmp_path / "out.npz").stat().st_mode & 0o077 == 0
+
+
+@torch.no_grad()
+def test_a_small_model_takes_larger_pieces_with_the_same_result(monkeypatch):
+    monkeypatch.undo()
+    model, long = gaitzoo.create_model("gat_nano.synth"), clips(1, 30)[0].repeat(10, 1, 1)
+    assert embedding._cpu_frames(tune(model)) == 256
+    assert embedding._cpu_frames(tune(gaitzoo.create_model("gaitpart_casiab"))) == 32
+    walks = [long, long[:70], long[:9]]
+    assert_near(gaitzoo.embed(model, walks), torch.cat([model(walk[None]) for walk in walks]), 1e-4)

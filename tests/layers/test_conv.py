@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from gaitzoo import layers
-from gaitzoo.layers import winograd
+from gaitzoo.layers.cpu import winograd
 from tests.helpers import assert_near, scramble
 
 KERNELS = [(1, 3, 3), (3, 1, 1), (3, 3, 3), (1, 1, 3), (3, 3, 1)]

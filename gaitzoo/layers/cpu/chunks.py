@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from gaitzoo.layers.memory import empty
+from gaitzoo.layers.cpu.memory import empty
 
 _VALUES = 2**19
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from gaitzoo.data.clip import ClipSource, read_clip
 from gaitzoo.errors import ExportError, explain, needs_extra
 from gaitzoo.files import StrPath, atomic_file
-from gaitzoo.inference.runtime import FORMAT_VERSION, INPUT, METADATA_KEY, OUTPUT, OnnxModel
+from gaitzoo.inference.onnx.runtime import FORMAT_VERSION, INPUT, METADATA_KEY, OUTPUT, OnnxModel
 from gaitzoo.inference.tuning import tune
 from gaitzoo.models import GaitModel
 from gaitzoo.zoo.folder import current_provenance
@@ -48,7 +48,7 @@ def export_onnx(
         import onnx
         import onnxscript  # noqa: F401
 
-        from gaitzoo.inference.quantisation import quantise
+        from gaitzoo.inference.onnx.quantisation import quantise
 
     model = unwrap(model)
     _check_exportable(model)

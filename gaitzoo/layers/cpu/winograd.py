@@ -14,9 +14,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gaitzoo.layers.memory import empty
+from gaitzoo.layers.cpu.memory import empty
+from gaitzoo.layers.cpu.winograd_transforms import POINTS, TILE, Scratch, filter_matrix
 from gaitzoo.layers.stack import from_images, to_images
-from gaitzoo.layers.winograd_transforms import POINTS, TILE, Scratch, filter_matrix
 
 # Transformed values held at once: enough rows to repay reading the filters, within the cache.
 _ROWS, _SMALLEST_SET, _LARGEST_SET = 200, 2**19, 2**22

@@ -9,7 +9,7 @@ from onnxruntime import quantization
 from onnxruntime.quantization.quant_utils import add_pre_process_metadata
 from torch import Tensor
 
-from gaitzoo.inference.runtime import INPUT
+from gaitzoo.inference.onnx.runtime import INPUT
 from gaitzoo.layers.frames import fit_frames, to_unit_range
 
 _CALIBRATION_FRAMES = 30

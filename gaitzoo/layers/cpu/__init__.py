@@ -1,0 +1,1 @@
+"""What makes the blocks fast on a CPU. None of it changes what they compute."""
