@@ -23,7 +23,7 @@ def report(model: torch.nn.Module, people: GaitDataset, when: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    parser.add_argument("--model", default="gat_nano", help="or saved weights: local-dir:...")
+    parser.add_argument("--model", default="gat_nano", help="or weights: gat_nano.synth")
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--out", help="save the model in this folder")
     args = parser.parse_args()
@@ -32,10 +32,8 @@ def main() -> None:
 
     everyone = GaitDataset(args.data)
     half = len(everyone.people) // 2
-    training, held_out = (
-        everyone.select(everyone.people[:half]),
-        everyone.select(everyone.people[half:]),
-    )
+    training = everyone.select(everyone.people[:half])
+    held_out = everyone.select(everyone.people[half:])
     training.frames = FrameSampler(12, skip=4)
     sampler = PKSampler(training.labels, people=6, clips=3, steps=args.steps)
     loader = DataLoader(training, batch_sampler=sampler, collate_fn=pad_clips)

@@ -19,11 +19,8 @@ class GaitTask(lightning.LightningModule):
     def __init__(self, name: str, people: int) -> None:
         super().__init__()
         self.model = gaitzoo.create_model(name, num_classes=people).train()
-        self.augment, self.triplet, self.cross_entropy = (
-            Augment(),
-            TripletLoss(),
-            PartCrossEntropy(),
-        )
+        self.augment = Augment()
+        self.triplet, self.cross_entropy = TripletLoss(), PartCrossEntropy()
 
     def training_step(self, batch: tuple[Tensor, Tensor, Tensor]) -> Tensor:
         clips, lengths, labels = batch
@@ -40,7 +37,7 @@ class GaitTask(lightning.LightningModule):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    parser.add_argument("--model", default="gat_nano", help="or saved weights: local-dir:...")
+    parser.add_argument("--model", default="gat_nano", help="or weights: gat_nano.synth")
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--out", required=True, help="save the model in this folder")
     args = parser.parse_args()

@@ -1,4 +1,5 @@
 from . import data as data
+from . import demo as demo
 from . import errors as errors
 from . import evaluation as evaluation
 from . import inference as inference
@@ -6,6 +7,7 @@ from . import layers as layers
 from . import losses as losses
 from . import models as models
 from . import plot as plot
+from . import synth as synth
 from . import training as training
 from . import zoo as zoo
 from .data import read_clip as read_clip

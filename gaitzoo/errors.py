@@ -76,5 +76,5 @@ def needs_extra(extra: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise MissingExtraError(
-            f"this needs {error.name}: run pip install '.[{extra}]' in gaitzoo's source folder"
+            f"this needs {error.name}: run pip install 'gaitzoo[{extra}]'"
         ) from error

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import gaitzoo
 from gaitzoo import cli
@@ -39,6 +40,17 @@ def test_help_imports_nothing_heavy_and_models_import_no_transformers():
         "import sys, gaitzoo; gaitzoo.create_model('gat_nano'); gaitzoo.embed; print(*sys.modules)"
     )
     assert not {"transformers", "timm", "matplotlib"} & set(python("-c", program).stdout.split())
+
+
+def test_the_demo_identifies_most_walks_with_no_request(run, hub):
+    printed = run("gaitzoo demo --picture demo.png")
+    rows = [line.split() for line in printed.splitlines() if "/walk-" in line]
+    right = sum(row[1][0] == row[3] for row in rows)
+    assert len(rows) == 10
+    assert right >= 8
+    assert f"{right} of 10 probes" in printed
+    assert Image.open("demo.png").size == (800, 860)
+    assert not hub.requests
 
 
 def test_embed_saves_and_ranks(run, people):
@@ -82,12 +94,15 @@ def test_random_weights_run_only_when_asked_for(run, people):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
+        ("embed gat_nano --bogus", "No such option"),
+        ("embed", "Missing argument"),
         ("embed gat_nanno x --untrained", "did you mean gat_nano"),
         ("embed gat_nano absent --untrained", "absent"),
         ("embed gat_nano . --untrained --device tpu", "unknown device"),
         ("embed absent.onnx .", "cannot use absent.onnx"),
         ("models swimgait_grew", "did you mean swingait_grew"),
         ("prepare . --out x --dataset gate3d", "did you mean gait3d"),
+        ("train gat_nano --data {people} --out r --set flip=true", "flip is not a switch"),
         ("train gat_nano --data {people} --out r --set lr", "NAME=VALUE"),
         ("train gat_nano --data {people} --out r --set seed=3", "unknown option 'seed'"),
         ("train gat_nano --data {people} --out r --set optimizer=adamv", "did you mean adam"),

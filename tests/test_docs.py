@@ -17,7 +17,6 @@ SNIPPETS = {
 @pytest.mark.parametrize("name", SNIPPETS)
 def test_snippet(name, people, hub, tmp_path, monkeypatch):
     (tmp_path / "people").symlink_to(people)
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
     registered = set(VARIANTS)
     try:

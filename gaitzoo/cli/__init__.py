@@ -2,26 +2,31 @@
 
 import logging
 import sys
+from typing import Any
 
 import typer
 
 from gaitzoo.cli import data, inference, training
 from gaitzoo.errors import GaitzooError, explain
 
+# typer does not export this base of all its complaints about a command line.
+_UsageError: Any = typer.BadParameter.__base__
+
 app = typer.Typer(
     help="Gait recognition from silhouettes.",
-    no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 for command in (
+    inference.demo,
     inference.models,
     data.prepare,
     inference.embed,
     inference.identify,
     training.train,
     inference.evaluate,
+    data.synth,
     inference.export,
 ):
     app.command()(command)
@@ -33,6 +38,8 @@ def main() -> None:
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
     try:
-        app(prog_name="gaitzoo")
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="gaitzoo", standalone_mode=False))
+    except _UsageError as error:
+        sys.exit(f"error: {error.format_message()} (see --help)")
     except (GaitzooError, OSError, ValueError) as error:
         sys.exit(f"error: {explain(error)}")

@@ -1,4 +1,4 @@
-"""``gaitzoo models``, ``embed``, ``identify``, ``evaluate`` and ``export``."""
+"""``gaitzoo demo``, ``models``, ``embed``, ``identify``, ``evaluate`` and ``export``."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +13,20 @@ from gaitzoo.cli import shared
 from gaitzoo.cli.shared import print_notes, print_table
 from gaitzoo.errors import unknown
 from gaitzoo.files import unused_path
+
+
+def demo(
+    picture: Annotated[
+        Path | None, Option(help="Draw each probe beside its matches in this image.")
+    ] = None,
+) -> None:
+    """Enrol a few rendered walkers with the starter weights, and identify their other walks."""
+    outcome = gaitzoo.demo.run()
+    print_table(outcome.rows())
+    typer.echo(f"\n{outcome.summary()}")
+    if picture:
+        outcome.save_picture(picture)
+        typer.echo(f"{picture}: each probe beside its nearest people")
 
 
 def models(

@@ -7,16 +7,21 @@ import torch
 
 from gaitzoo.models import GaitModel, SilLang
 from gaitzoo.models.registry import VARIANTS, find_variant
-from gaitzoo.zoo.table import WEIGHTS
+from gaitzoo.zoo.folder import CONFIG, read_config
+from gaitzoo.zoo.table import BUNDLED, WEIGHTS
 from gaitzoo.zoo.tensors import skeleton
 
 _FRAMES = 30
 
 
 def list_models(pattern: str = "*", pretrained: bool = False) -> list[str]:
-    """Return the names that match a shell pattern; with ``pretrained``, those with weights."""
-    names = WEIGHTS if pretrained else VARIANTS
-    return sorted(name for name in names if fnmatchcase(name, pattern or "*"))
+    """Return the architectures that match a shell pattern; with ``pretrained``, the weights."""
+    names = [*WEIGHTS, *(path.name for path in BUNDLED.values())] if pretrained else VARIANTS
+    return sorted(
+        name
+        for name in names
+        if any(fnmatchcase(form, pattern or "*") for form in (name, name.partition(".")[0]))
+    )
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,8 @@ class ModelSummary:
 
 def describe(name: str) -> ModelSummary:
     """Measure a model on the meta device, which needs no memory and no download."""
-    variant, weights = find_variant(name), WEIGHTS.get(name)
+    variant = find_variant(name.partition(".")[0])
+    weights, licence = _weights_of(variant.name)
     model = skeleton(variant, variant.config)
     return ModelSummary(
         name=name,
@@ -56,10 +62,19 @@ def describe(name: str) -> ModelSummary:
         gmacs_per_frame=_gmacs_per_frame(model),
         input_size=model.input_size,
         embedding_shape=model.embedding_shape,
-        weights=weights.repository if weights else None,
-        licence=weights.provenance.licence if weights else None,
+        weights=weights,
+        licence=licence,
         reported_rank1=variant.reported,
     )
+
+
+def _weights_of(architecture: str) -> tuple[str | None, str | None]:
+    """Say where its default weights are, and under what licence."""
+    if architecture in BUNDLED:
+        return "in the package", read_config(BUNDLED[architecture] / CONFIG)[2].licence
+    if entry := WEIGHTS.get(architecture):
+        return entry.repository, entry.provenance.licence
+    return None, None
 
 
 _GMACS: dict[str, float] = {}

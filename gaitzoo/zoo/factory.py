@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gaitzoo.errors import WeightsError
+from gaitzoo.errors import WeightsError, unknown
 from gaitzoo.files import StrPath
 from gaitzoo.models import GaitModel
 from gaitzoo.models.registry import VARIANTS, Variant, find_variant
 from gaitzoo.provenance import Provenance
 from gaitzoo.zoo import folder, hub, opengait, tensors
-from gaitzoo.zoo.table import OPENGAIT_TERMS, WEIGHTS
+from gaitzoo.zoo.table import BUNDLED, OPENGAIT_TERMS, WEIGHTS
 from gaitzoo.zoo.warm_start import warm_start
 
 log = logging.getLogger(__name__)
@@ -33,13 +33,16 @@ def create_model(
     """Build a model on the CPU. With weights it comes back in evaluation mode.
 
     Args:
-        name: a name from ``list_models``, ``"hf-hub:org/name@revision"`` or ``"local-dir:folder"``.
-        pretrained: load weights. The default is no for a name, and yes for the other two.
+        name: an architecture from ``list_models``; or weights, as ``"gat_nano.synth"``,
+            ``"hf-hub:org/name@revision"`` or ``"local-dir:folder"``.
+        pretrained: load weights. The default is no for an architecture, and yes for the rest.
         checkpoint_path: load this OpenGait, GLGait or gaitzoo state dict.
         init_from: take the stages that fit from this model, or from the weights of this name.
         **options: fields of the family's config. Loading is strict, except that a new
             ``num_classes`` replaces the classifier and 0 removes it.
     """
+    if not is_source(name) and "." in name and name not in VARIANTS:
+        name = _tagged_source(name)
     if pretrained is None:
         pretrained = is_source(name) and checkpoint_path is None and init_from is None
     if pretrained + (checkpoint_path is not None) + (init_from is not None) > 1:
@@ -70,21 +73,35 @@ def is_source(name: str) -> bool:
 
 def as_source(name: str) -> str:
     """Let a model folder's path stand for ``local-dir:``, where no model has that name."""
-    return _LOCAL + name if name not in VARIANTS and Path(name).is_dir() else name
+    taken = name in VARIANTS or name in (path.name for path in BUNDLED.values())
+    return _LOCAL + name if not taken and Path(name).is_dir() else name
+
+
+def _tagged_source(name: str) -> str:
+    """Find ``<architecture>.<tag>`` in the package, or else in the user's Hub organisation."""
+    architecture, bundled = name.partition(".")[0], {path.name: path for path in BUNDLED.values()}
+    if name in bundled:
+        return f"{_LOCAL}{bundled[name]}"
+    if architecture in VARIANTS and (organisation := os.environ.get(ORG_VARIABLE)):
+        return f"{_HUB}{organisation}/{name}"
+    raise ValueError(unknown("model", name, [*bundled, *VARIANTS]))
 
 
 def _published(name: str, options: dict[str, Any]) -> GaitModel:
     variant = find_variant(name)
     variant.config.with_options(**options)  # A typo should not cost a download.
+    if name in BUNDLED:
+        return _from_source(f"{_LOCAL}{BUNDLED[name]}", options)
     if entry := WEIGHTS.get(name):
         path = hub.download(entry.repository, entry.path, refresh=False)
         return _from_checkpoint(variant, path, options, entry.provenance)
     if organisation := os.environ.get(ORG_VARIABLE):
         return _from_source(f"{_HUB}{organisation}/{name}", options, promised=variant)
+    available = ", ".join([*BUNDLED, *WEIGHTS])
     dataset = f" --dataset {variant.dataset}" if variant.dataset else ""
     raise WeightsError(
         f"we know of no published weights for {name}, and {ORG_VARIABLE} names no organisation "
-        f"that has them. These have weights: {', '.join(WEIGHTS)}. To make your own, run "
+        f"that has them. These have weights: {available}. To make your own, run "
         f"`gaitzoo train {name} --data DIR{dataset} --out RUN --push-to-hub ORG/{name}` "
         f"and set {ORG_VARIABLE}=ORG"
     )
@@ -144,5 +161,6 @@ def _from_checkpoint(
 def _finish(model: GaitModel, num_classes: int, provenance: Provenance) -> GaitModel:
     if num_classes != model.num_classes:
         model.reset_classifier(num_classes)
+    # Hashed again, since loading may have changed the tensors' types.
     model.provenance = provenance.with_options(fingerprint=tensors.fingerprint(model.state_dict()))
     return model

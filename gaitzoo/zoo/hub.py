@@ -1,6 +1,7 @@
 """Downloading from, and uploading to, the Hugging Face Hub."""
 
 import logging
+import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +12,7 @@ from torch import nn
 from gaitzoo.errors import WeightsError, explain
 from gaitzoo.models import SilLang
 from gaitzoo.models.registry import VARIANTS
-from gaitzoo.zoo.folder import CONFIG, read_config, save_model
+from gaitzoo.zoo.folder import CARD, CONFIG, read_config, save_model
 from gaitzoo.zoo.tensors import unwrap
 
 log = logging.getLogger(__name__)
@@ -58,12 +59,19 @@ def push_to_hub(
     """Upload what ``save_model`` writes, in one commit, and return that commit's hash.
 
     A new repository is private unless you say otherwise, and ``revision`` names a branch. A card
-    that was edited on the Hub is replaced; its text stays in the repository's history.
+    there that ``save_model`` would keep is kept.
     """
-    from huggingface_hub import HfApi
+    from huggingface_hub import HfApi, errors
 
     repository = open_repository(model, repository, private=private)
+    api = HfApi()
+    if revision:
+        api.create_branch(repository, branch=revision, exist_ok=True)
     with TemporaryDirectory() as folder:
+        with suppress(errors.RemoteEntryNotFoundError):
+            shutil.copyfile(
+                api.hf_hub_download(repository, CARD, revision=revision), Path(folder, CARD)
+            )
         save_model(model, folder, trained_on=trained_on, licence=licence, scores=scores)
         trained_on = read_config(Path(folder, CONFIG))[2].trained_on
         named = VARIANTS.get(repository.rpartition("/")[2])
@@ -72,9 +80,6 @@ def push_to_hub(
                 "%s is named after %s, but these weights record trained_on=%r; "
                 "pretrained=True will refuse them", repository, named.dataset, trained_on,
             )  # fmt: skip
-        api = HfApi()
-        if revision:
-            api.create_branch(repository, branch=revision, exist_ok=True)
         commit = api.upload_folder(
             repo_id=repository,
             folder_path=folder,

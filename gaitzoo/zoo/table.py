@@ -1,8 +1,12 @@
-"""Weights that others have published. They are downloaded from their authors, never re-hosted."""
+"""The weights that load by name. Other people's are downloaded from them, never re-hosted."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from gaitzoo.provenance import Provenance
+
+#: Model folders inside the package, by architecture. A folder's name is ``<architecture>.<tag>``.
+BUNDLED = {"gat_nano": Path(__file__).parent / "bundled" / "gat_nano.synth"}
 
 ACADEMIC_ONLY = "academic use only"
 OPENGAIT_TERMS = (

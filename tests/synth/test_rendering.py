@@ -140,7 +140,7 @@ def test_train_and_the_starter_recipe_read_it(motions, tmp_path):
     assert model.num_classes == 8
 
     recipe = [
-        ROOT / "examples/starter/train.py",
+        ROOT / "examples/starter/regress.py",
         data,
         "--out",
         tmp_path / "starter",
@@ -153,6 +153,12 @@ def test_train_and_the_starter_recipe_read_it(motions, tmp_path):
     after = gaitzoo.create_model(f"local-dir:{tmp_path / 'starter'}")
     assert after.stages[0][0][0][0].norm.batch.num_batches_tracked == 12
     assert after.provenance.fingerprint != before.provenance.fingerprint
+
+    second = [ROOT / "examples/starter/contrast.py", tmp_path / "starter", data]
+    python(*second, "--out", tmp_path / "final", "--steps", 2)
+    final = gaitzoo.create_model(f"local-dir:{tmp_path / 'final'}")
+    assert final.stages[1].mlp[0].weight.equal(after.stages[1].mlp[0].weight)
+    assert not final.pool.value.weight.equal(after.pool.value.weight)
 
 
 def test_other_files_and_other_settings_are_never_mixed_in(motions, people, tmp_path):

@@ -38,6 +38,23 @@ def test_push_pull_and_revisions(hub):
     ]
 
 
+def test_a_push_keeps_a_card_that_was_edited_on_the_hub(hub):
+    gaitzoo.push_to_hub(tiny(), "org/model", licence="mit")
+    gaitzoo.push_to_hub(tiny(), "org/model", licence="cc0-1.0")
+    assert b"cc0-1.0" in hub.repositories["org/model"].files()["README.md"]
+    hub.put("org/edited", {"README.md": b"our own words"})
+    gaitzoo.push_to_hub(tiny(), "org/edited")
+    assert hub.repositories["org/edited"].files()["README.md"] == b"our own words"
+
+
+def test_a_tag_names_weights_in_the_organisation(hub, monkeypatch):
+    with pytest.raises(ValueError, match=r"did you mean gat_nano\.synth"):
+        gaitzoo.create_model("gat_nano.synt")
+    monkeypatch.setenv("GAITZOO_HUB_ORG", "lab")
+    gaitzoo.push_to_hub(model := tiny("gat_gait3d"), "lab/gat_gait3d.clinic", trained_on="own data")
+    assert same(gaitzoo.create_model("gat_gait3d.clinic"), model)
+
+
 @pytest.mark.slow
 def test_offline_mode_loads_from_the_cache_with_no_request(hub):
     gaitzoo.push_to_hub(tiny(), "org/model")

@@ -1,4 +1,4 @@
-"""Train the starter weights, gat_nano.synth. docs/synth.md has the commands.
+"""The starter weights' first stage. Their card has the commands.
 
 Each part's embedding regresses the walker's own body and motion, and each frame's features regress
 its joints and camera. Run it again to resume; --steps may change until the rate begins to fall.
@@ -81,7 +81,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="a folder from `gaitzoo synth`, of at least 12 frames a walk")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--steps", type=int, default=16_000)
+    parser.add_argument("--steps", type=int, default=13_000)
     parser.add_argument("--frames", type=int, default=512, help="in a step, over all processes")
     args = parser.parse_args()
     torch.set_flush_denormal(True)
