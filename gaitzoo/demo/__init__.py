@@ -40,7 +40,8 @@ class Outcome:
         people = len({walk.person for walk in self.enrolled})
         return (
             f"{right} of {len(self.rankings)} probes ranked their own person first, among {people} "
-            "rendered people.\nThese are starter weights: expect less among more people, and on real footage."
+            "rendered people.\nThese are starter weights: expect less among more people, "
+            "and on real footage."
         )
 
     def save_picture(self, path: StrPath) -> None:
