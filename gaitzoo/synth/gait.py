@@ -43,7 +43,7 @@ class Gait:
     def draw(cls, random: Generator, subjects: Sequence[Sequence[Stride]]) -> Self:
         """Blend two subjects, each perhaps mirrored, and vary the swing and the posture."""
         pair = [subjects[int(index)] for index in random.integers(len(subjects), size=2)]
-        first, second = (strides[random.integers(len(strides))] for strides in pair)
+        first, second = (strides[int(random.integers(len(strides)))] for strides in pair)
         one, other = (
             _mirrored(s.series) if random.random() < 0.5 else s.series for s in (first, second)
         )
