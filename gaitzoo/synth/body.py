@@ -84,7 +84,6 @@ class Body:
     vertices: np.ndarray
     normals: np.ndarray
     joints: np.ndarray
-    metres: float
     femininity: float
 
     @classmethod
@@ -117,7 +116,7 @@ class Body:
         vertices, joints = _lower_shoulders(vertices, joints, random.uniform(0.005, 0.045))
         floor, metres = [0, vertices[:, 1].min(), 0], np.ptp(vertices[:, 1])
         vertices, joints = (vertices - floor) / metres, (joints - floor) / metres
-        return cls(vertices, _normals(vertices), joints, metres, femininity)
+        return cls(vertices, _normals(vertices), joints, femininity)
 
 
 def skin(

@@ -8,7 +8,7 @@ import torch
 from gaitzoo.models import GaitModel, SilLang
 from gaitzoo.models.registry import VARIANTS, find_variant
 from gaitzoo.zoo.folder import CONFIG, read_config
-from gaitzoo.zoo.table import BUNDLED, WEIGHTS
+from gaitzoo.zoo.table import BUNDLED, BUNDLED_BY_TAG, WEIGHTS
 from gaitzoo.zoo.tensors import skeleton
 
 _FRAMES = 30
@@ -16,7 +16,7 @@ _FRAMES = 30
 
 def list_models(pattern: str = "*", pretrained: bool = False) -> list[str]:
     """Return the architectures that match a shell pattern; with ``pretrained``, the weights."""
-    names = [*WEIGHTS, *(path.name for path in BUNDLED.values())] if pretrained else VARIANTS
+    names = [*WEIGHTS, *BUNDLED_BY_TAG] if pretrained else VARIANTS
     return sorted(
         name
         for name in names

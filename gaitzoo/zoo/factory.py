@@ -13,7 +13,7 @@ from gaitzoo.models import GaitModel
 from gaitzoo.models.registry import VARIANTS, Variant, find_variant
 from gaitzoo.provenance import Provenance
 from gaitzoo.zoo import folder, hub, opengait, tensors
-from gaitzoo.zoo.table import BUNDLED, OPENGAIT_TERMS, WEIGHTS
+from gaitzoo.zoo.table import BUNDLED, BUNDLED_BY_TAG, OPENGAIT_TERMS, WEIGHTS
 from gaitzoo.zoo.warm_start import warm_start
 
 log = logging.getLogger(__name__)
@@ -73,18 +73,18 @@ def is_source(name: str) -> bool:
 
 def as_source(name: str) -> str:
     """Let a model folder's path stand for ``local-dir:``, where no model has that name."""
-    taken = name in VARIANTS or name in (path.name for path in BUNDLED.values())
+    taken = name in VARIANTS or name in BUNDLED_BY_TAG
     return _LOCAL + name if not taken and Path(name).is_dir() else name
 
 
 def _tagged_source(name: str) -> str:
     """Find ``<architecture>.<tag>`` in the package, or else in the user's Hub organisation."""
-    architecture, bundled = name.partition(".")[0], {path.name: path for path in BUNDLED.values()}
-    if name in bundled:
-        return f"{_LOCAL}{bundled[name]}"
+    if name in BUNDLED_BY_TAG:
+        return f"{_LOCAL}{BUNDLED_BY_TAG[name]}"
+    architecture = name.partition(".")[0]
     if architecture in VARIANTS and (organisation := os.environ.get(ORG_VARIABLE)):
         return f"{_HUB}{organisation}/{name}"
-    raise ValueError(unknown("model", name, [*bundled, *VARIANTS]))
+    raise ValueError(unknown("model", name, [*BUNDLED_BY_TAG, *VARIANTS]))
 
 
 def _published(name: str, options: dict[str, Any]) -> GaitModel:

@@ -7,6 +7,7 @@ from gaitzoo.provenance import Provenance
 
 #: Model folders inside the package, by architecture. A folder's name is ``<architecture>.<tag>``.
 BUNDLED = {"gat_nano": Path(__file__).parent / "bundled" / "gat_nano.synth"}
+BUNDLED_BY_TAG = {path.name: path for path in BUNDLED.values()}
 
 ACADEMIC_ONLY = "academic use only"
 OPENGAIT_TERMS = (
