@@ -1,11 +1,20 @@
 """The distance between part embeddings."""
 
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
 import torch
 from torch import Tensor
 
 _BLOCK = 1024
 # A square this small, relative to the squared norms, has lost most digits to cancellation.
 _CANCELLED = 1e-3
+
+
+def without_autocast(like: Tensor) -> AbstractContextManager[Any]:
+    """Keep the body's products in their inputs' precision, on this tensor's device."""
+    kind = like.device.type
+    return torch.autocast(kind, enabled=False) if kind != "meta" else nullcontext()
 
 
 @torch.no_grad()
@@ -27,7 +36,7 @@ def distance(probes: Tensor, gallery: Tensor) -> Tensor:
         )
     dtype = torch.promote_types(probes.dtype, torch.float32)
     distances = probes.new_zeros(len(probes), len(gallery), dtype=dtype)
-    with torch.autocast(probes.device.type, enabled=False):
+    with without_autocast(probes):
         for some_probes, rows in zip(probes.split(_BLOCK), distances.split(_BLOCK), strict=True):
             for some_gallery, block in zip(
                 gallery.split(_BLOCK), rows.split(_BLOCK, 1), strict=True
@@ -43,6 +52,9 @@ def _euclidean(x: Tensor, y: Tensor) -> Tensor:
         return x.new_zeros(len(x), len(y))
     centre = y.mean(0).nan_to_num_(0, 0, 0)
     x, y = x - centre, y - centre
+    if x.device.type not in ("cpu", "mps"):  # Finding the near pairs would wait for the device.
+        distances = torch.cdist(x.double(), y.double()).to(x.dtype)
+        return distances * (distances > 1e-6 * x.norm(dim=1, keepdim=True))
     distances = torch.cdist(x, y)
     near = distances.amin(1) < _CANCELLED**0.5 * x.norm(dim=1)
     if near.any():

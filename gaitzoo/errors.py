@@ -38,6 +38,10 @@ class ExportError(GaitzooError, RuntimeError):
     """A model that cannot be exported exactly, or a file that is not such an export."""
 
 
+class WriteError(GaitzooError, OSError):
+    """A file that could not be written. Whatever it was to replace is still there."""
+
+
 class MissingExtraError(GaitzooError, ImportError):
     """An optional dependency that is not installed."""
 
@@ -57,7 +61,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     return f"unknown {kind} {name!r}; choose from {name_some(known, 20)}"
 
 
-def explain(error: Exception) -> str:
+def explain(error: BaseException) -> str:
     """Put an error on one line; a pydantic error becomes its faulty fields."""
     from pydantic import ValidationError
 
@@ -67,6 +71,38 @@ def explain(error: Exception) -> str:
         return " ".join(str(error).split()) or type(error).__name__
     faults = ((".".join(map(str, fault["loc"])), fault["msg"]) for fault in error.errors())
     return "; ".join(f"{field}: {message}" if field else message for field, message in faults)
+
+
+def explain_hub_error(error: BaseException) -> str:
+    """Name the cause of a failed request to the Hub, which its client often wraps in another."""
+    from huggingface_hub import errors
+
+    chain = [error]
+    while cause := chain[-1].__cause__:
+        chain.append(cause)
+    statuses = (getattr(getattr(each, "response", None), "status_code", 0) for each in chain)
+    status = next(filter(None, statuses), 0)
+    kinds = {
+        errors.GatedRepoError: "the repository is gated; accept its terms and run `hf auth login`",
+        errors.RevisionNotFoundError: "it has no such revision",
+        errors.RemoteEntryNotFoundError: "the repository has no such file",
+        errors.HFValidationError: "a Hub id looks like org/name",
+    }
+    by_status = {
+        401: "no such repository, or it is private and needs `hf auth login` (HTTP 401)",
+        403: "access is forbidden (HTTP 403): your token lacks the right, or a proxy blocks it",
+        404: "no such repository, or none that you may see (HTTP 404)",
+        429: "the Hub is limiting your rate of requests (HTTP 429); wait, and try again",
+    }
+    if named := next((text for kind, text in kinds.items() if isinstance(error, kind)), None):
+        return named
+    if status >= 400:
+        return by_status.get(status, f"the Hub's server failed (HTTP {status}); try again later")
+    if isinstance(error, errors.LocalEntryNotFoundError):
+        return "it is not cached, and the Hub is offline or cannot be reached"
+    if type(error).__module__.startswith("http"):
+        return f"the connection broke ({explain(error)}); try again"
+    return explain(error)
 
 
 @contextmanager

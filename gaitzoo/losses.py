@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gaitzoo.distances import without_autocast
+
 
 class TripletLoss(nn.Module):
     """Batch-all triplet loss: the mean over the triplets that violate the margin.
@@ -55,16 +57,35 @@ def _batch_all(embeddings: Tensor, labels: Tensor, margin: float, centres: Tenso
             "expected embeddings [B, P, D] and labels [B], "
             f"got {list(embeddings.shape)} and {list(labels.shape)}"
         )
-    with torch.autocast(embeddings.device.type, enabled=False):
+    with without_autocast(embeddings):
         parts = embeddings.float().transpose(0, 1)
-        distances = torch.cdist(parts, parts, compute_mode="donot_use_mm_for_euclid_dist")
-        same = labels[:, None] == labels
-        anchors, positives = same.nonzero(as_tuple=True)
-        to_positive = distances[:, anchors, positives]
+        distances, same = pairwise_distances(parts, parts), labels[:, None] == labels
+        positives = (distances + margin).masked_fill(~same, -torch.inf)
         if centres is not None:
-            to_centre = (parts - centres.float()[:, :, labels].mT).norm(dim=-1)
-            to_positive = torch.cat([to_positive, to_centre], 1)
-            anchors = torch.cat([anchors, torch.arange(len(labels), device=labels.device)])
-        violations = (to_positive[..., None] - distances[:, anchors] + margin).relu()
-        violations = (violations * ~same[anchors]).flatten(1)
-        return (violations.sum(1) / violations.count_nonzero(1).clamp(min=1)).mean()
+            to_centre = (parts - centres.float()[:, :, labels].mT).norm(dim=-1, keepdim=True)
+            positives = torch.cat([positives, to_centre + margin], -1)
+        negatives = distances.masked_fill(same, torch.inf)
+        # A violating triplet adds its positive and subtracts its negative. Counting how often each
+        # distance does so needs no list of triplets, whose length only the device would know.
+        pulls, pushes = _count_below(negatives, positives), _count_below(-positives, -negatives)
+        pulled, pushed = (
+            (counts * each.nan_to_num(torch.nan, 0, 0)).sum((1, 2))
+            for counts, each in ((pulls, positives), (pushes, negatives))
+        )
+        return ((pulled - pushed) / pulls.sum((1, 2)).clamp(min=1)).mean()
+
+
+def pairwise_distances(x: Tensor, y: Tensor) -> Tensor:
+    """``[P, N, D]``, ``[P, M, D]`` -> ``[P, N, M]`` by a matrix product, with gradient 0 at 0."""
+    centre = y.detach().mean(1, keepdim=True)  # Smaller numbers lose fewer digits below.
+    x, y = x - centre, y - centre
+    norms = x.square().sum(-1)[:, :, None] + y.square().sum(-1)[:, None]
+    squares = torch.baddbmm(norms, x, y.mT, alpha=-2)
+    together = squares <= 1e-6 * norms  # All that is left is rounding.
+    return squares.masked_fill(together, 1).sqrt().masked_fill(together, 0)
+
+
+@torch.no_grad()
+def _count_below(values: Tensor, limits: Tensor) -> Tensor:
+    """For each limit, count the values in its row that lie under it."""
+    return torch.searchsorted(values.sort().values, limits.contiguous())

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from gaitzoo.data.clip import ClipSource, read_clip
+from gaitzoo.data.clip import read_clip
+from gaitzoo.data.sources import ClipSource
 from gaitzoo.errors import needs_extra
 from gaitzoo.evaluation import Report
 from gaitzoo.files import StrPath, atomic_file
@@ -87,7 +88,7 @@ def cmc(report: Report) -> Figure:
         ylabel="matched (%)",
         ylim=(0, 101),
         xticks=[1, 5, 10, 15, 20],
-        title=report.protocol,
+        title=report.title,
     )
     axes.grid(alpha=0.3)
     axes.legend(loc="lower right")

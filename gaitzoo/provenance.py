@@ -17,6 +17,8 @@ class Provenance(Settings):
         scores: metric name to percentage.
         started_from: the weights that these were trained further from.
         fingerprint: a hash of the tensors that ``trained_on`` and ``scores`` describe.
+        seen: hashes of a few frames of each walk that these weights, or their ancestors, were
+            fitted to. ``evaluate`` knows those people by them, and they hold no name.
     """
 
     trained_on: str | None = None
@@ -26,8 +28,11 @@ class Provenance(Settings):
     scores: dict[str, float] = field(default_factory=dict)
     started_from: str | None = None
     fingerprint: str | None = None
+    seen: str = field(default="", repr=False)
 
     def inherited(self) -> "Provenance":
         """Return what stays true once these weights are trained further."""
         origin = self.started_from or (self.trained_on and f"weights trained on {self.trained_on}")
-        return Provenance(licence=self.licence, terms=self.terms, started_from=origin)
+        return Provenance(
+            licence=self.licence, terms=self.terms, started_from=origin, seen=self.seen
+        )

@@ -44,9 +44,9 @@ def seeded():
 
 
 @pytest.fixture(autouse=True)
-def full_size_pieces(monkeypatch):
-    """Have ``embed`` cut a shrunk model's clips as finely as it does a full-size one's."""
-    monkeypatch.setattr("gaitzoo.inference.embedding._CPU_VALUES", 0)
+def small_chunks(monkeypatch):
+    """Have ``embed`` cut a shrunk model's clips as finely as it can."""
+    monkeypatch.setattr("gaitzoo.runtime.engine._CPU_VALUES", 0)
 
 
 @pytest.fixture
@@ -55,6 +55,7 @@ def hub(request):
     server = request.config.stash[HUB]
     server.repositories.clear()
     server.requests.clear()
+    server.fault = None
     shutil.rmtree(f"{os.environ['HF_HOME']}/hub", ignore_errors=True)
     return server
 

@@ -16,6 +16,7 @@ REPO = r"([^/]+/[^/]+)"
 class Repository:
     private: bool = False
     gated: bool = False
+    read_only: bool = False
     refs: dict = field(default_factory=dict)
     commits: dict = field(default_factory=dict)
 
@@ -34,10 +35,11 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repositories, self.blobs, self.requests = {}, {}, []
+        self.fault = None  # An HTTP status for every request, or "drop" for every download.
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
-    def put(self, name, files):
-        return self.repositories.setdefault(name, Repository()).commit(files)
+    def put(self, name, files, private=True):
+        return self.repositories.setdefault(name, Repository(private)).commit(files)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -45,6 +47,8 @@ class Handler(BaseHTTPRequestHandler):
         path = unquote(urlsplit(self.path).path)
         self.server.requests.append(f"{self.command} {path}")
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if isinstance(self.server.fault, int):
+            return self.reply({}, self.server.fault)
         routes = {
             "/api/repos/create": self.create,
             "/api/validate-yaml": lambda: self.reply({}),
@@ -89,6 +93,8 @@ class Handler(BaseHTTPRequestHandler):
         self.reply({})
 
     def preupload(self, repository, revision):
+        if repository.read_only:
+            return self.refuse("Forbidden", 403)
         files = [
             {
                 "path": file["path"],
@@ -97,7 +103,7 @@ class Handler(BaseHTTPRequestHandler):
             }
             for file in json.loads(self.body)["files"]
         ]
-        self.reply({"files": files})
+        return self.reply({"files": files})
 
     def large_files(self, repository):
         objects = [
@@ -123,9 +129,9 @@ class Handler(BaseHTTPRequestHandler):
     def describe(self, repository, revision):
         revision = revision or "main"
         siblings = [{"rfilename": path} for path in repository.files(revision)]
-        self.reply(
-            {"id": self.name, "sha": repository.refs.get(revision, revision), "siblings": siblings}
-        )
+        commit = repository.refs.get(revision, revision)
+        facts = {"id": self.name, "sha": commit, "private": repository.private}
+        self.reply({**facts, "siblings": siblings})
 
     def tree(self, repository, revision):
         files = repository.files(revision).items()
@@ -157,7 +163,7 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header(name, str(value))
         self.end_headers()
         if self.command != "HEAD":
-            self.wfile.write(data)
+            self.wfile.write(b"" if self.server.fault == "drop" else data)
 
     def log_message(self, *args):
         pass

@@ -1,5 +1,9 @@
+import csv
+import io
 import json
 import logging
+import os
+import re
 import shlex
 import shutil
 import sys
@@ -11,6 +15,8 @@ from PIL import Image
 
 import gaitzoo
 from gaitzoo import cli
+from gaitzoo.cli.shared import print_table
+from gaitzoo.files import csv_text
 from tests.helpers import ROOT, assert_near, python, tiny
 from tests.walkers import draw_walk, write_frames
 
@@ -74,7 +80,7 @@ def test_identify_as_a_table_csv_and_json(run, people):
     probe = f"{people}/p1/walk0"
     table = run(f"gaitzoo identify mine {probe} --gallery people")
     assert "=cmd" in table.splitlines()[2]
-    assert "verdict" not in table
+    assert "uncalibrated" in table.splitlines()[2]
     assert "18 clips of 6 people" in run(
         "gaitzoo identify mine --gallery people --false-accept-rate 0.2 --save g"
     )
@@ -82,6 +88,76 @@ def test_identify_as_a_table_csv_and_json(run, people):
     assert run(f"{line} csv").splitlines()[1] == f"{probe},1,'=cmd,0.0000,match"
     assert json.loads(run(f"{line} json"))["results"][probe]["person"] == "=cmd"
     assert "other weights" in run(f"gaitzoo identify gat_nano --untrained {probe} --gallery g")
+
+
+def test_a_gallery_loses_nobody_unless_asked(run, people):
+    gaitzoo.save_model(tiny(), "mine")
+    shutil.copytree(people, "people")
+    for person, folder in [("p4", "newcomers"), ("p5", "later")]:
+        os.renames(f"people/{person}", f"{folder}/{person}")
+    assert "12 clips of 4 people; not calibrated" in run(
+        "gaitzoo gallery add g people --model mine"
+    )
+    assert "support 0.11 or more" in run("gaitzoo gallery calibrate g")
+    run("gaitzoo gallery calibrate g --false-accept-rate 0.2")
+    assert "15 clips of 5" in run("gaitzoo identify mine --gallery newcomers --save g")
+    assert "other weights" in run("gaitzoo gallery add g later")
+    assert "16 clips of 6" in run("gaitzoo gallery add g later/p5/walk0 --person Zoë --model mine")
+    assert "not enrolled" in run("gaitzoo gallery remove g p0 nobody")
+    assert "13 clips of 5" in run("gaitzoo gallery remove g p1")
+    listed = run("gaitzoo gallery list g")
+    assert [line.split()[1] for line in listed.splitlines()[2:-1]] == [
+        "p0",
+        "p2",
+        "p3",
+        "p4",
+        "Zoë",
+    ]
+    assert "false-accept rate of 0.2" in listed
+
+
+def test_names_stay_text_in_tables_and_csv(capsys):
+    print_table([{"person": "a|b\r\x1b[2J<img src=x>"}])
+    assert "a\\|b\\r\\x1b\\[2J&lt;img src=x>" in capsys.readouterr().out
+    names = ["a\r=1+1", " =1", "b;=1", "\n@c"]
+    rows = csv.reader(io.StringIO(csv_text([name] for name in names), newline=""), delimiter=";")
+    assert list(rows) == [["a\r=1+1"], ["' =1"], ["b;=1"], ["'\n@c"]]
+
+
+@pytest.mark.slow
+def test_a_name_outside_the_code_page_loses_no_output(tmp_path):
+    gallery = gaitzoo.Gallery(tiny())
+    gallery.add("步态", draw_walk())
+    gallery.save(tmp_path / "g")
+    narrow = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    assert (
+        "\\u6b65" in python("-m", "gaitzoo", "gallery", "list", tmp_path / "g", env=narrow).stdout
+    )
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "identify gat_nano --gallery {people} --save out",
+        "prepare {people} --out out --workers 1",
+        "train gat_nano --data {people} --out out --steps 1 --frames 2",
+    ],
+)
+def test_a_full_disk_is_named(line, run, people):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (8000, limits[1]))
+    try:
+        printed = run(f"gaitzoo {line.format(people=people)}")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert re.match("error: cannot write .*out.*File too large", printed)
+
+
+def test_a_folder_named_as_a_model_is_not_passed_over(run, people):
+    gaitzoo.save_model(tiny(), "gat_nano")
+    assert "write ./gat_nano" in run(f"gaitzoo embed gat_nano {people}/p0")
+    assert "[3, 16, 8]" in run(f"gaitzoo embed ./gat_nano {people}/p0 --out e.npz")
 
 
 def test_random_weights_run_only_when_asked_for(run, people):

@@ -1,12 +1,14 @@
 """The ``gaitzoo`` command. Each command imports its work when it runs, so that help is quick."""
 
+import io
 import logging
 import sys
 from typing import Any
 
 import typer
 
-from gaitzoo.cli import data, inference, training
+from gaitzoo.cli import data, gallery, inference, training
+from gaitzoo.cli.shared import printable
 from gaitzoo.errors import GaitzooError, explain
 
 # typer does not export this base of all its complaints about a command line.
@@ -30,10 +32,13 @@ for command in (
     inference.export,
 ):
     app.command()(command)
+app.add_typer(gallery.app, name="gallery")
 
 
 def main() -> None:
     """Run the command line. A fault that the user can put right is one line and exit status 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the console lacks loses no output.
+        sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("gaitzoo")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     log.setLevel(logging.INFO)
@@ -42,4 +47,4 @@ def main() -> None:
     except _UsageError as error:
         sys.exit(f"error: {error.format_message()} (see --help)")
     except (GaitzooError, OSError, ValueError) as error:
-        sys.exit(f"error: {explain(error)}")
+        sys.exit(f"error: {printable(explain(error))}")

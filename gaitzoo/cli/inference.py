@@ -1,16 +1,14 @@
 """``gaitzoo demo``, ``models``, ``embed``, ``identify``, ``evaluate`` and ``export``."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
 import gaitzoo
 from gaitzoo.cli import shared
-from gaitzoo.cli.shared import print_notes, print_table
+from gaitzoo.cli.shared import open_model, print_csv, print_notes, print_table
 from gaitzoo.errors import unknown
 from gaitzoo.files import unused_path
 
@@ -44,19 +42,20 @@ def embed(
     clips: Annotated[list[Path], Argument(help="Clips, or folders that hold clips at any depth.")],
     out: Annotated[Path | None, Option(help="Save names and embeddings in this .npz file.")] = None,
     alignment: Annotated[
-        Literal["clean", "exact", "area", "resize", "none"],
-        Option(help="All but clean are for benchmarks."),
-    ] = "clean",
+        Literal["clean", "exact", "area", "resize", "none"] | None,
+        Option(help="The default suits the model. All but clean are for benchmarks."),
+    ] = None,
     checkpoint: shared.Checkpoint = None,
     untrained: shared.Untrained = False,
     device: shared.Device = None,
+    precision: shared.Precision = None,
     half: shared.Half = False,
 ) -> None:
     """Embed clips. Without --out, print each one's nearest other clip."""
     if out and out.suffix.lower() != ".npz":
         raise ValueError(f"--out takes a .npz file, got {out}")
-    with _running(model, checkpoint, untrained, device, half) as loaded:
-        result = gaitzoo.inference.embed_paths(loaded, clips, alignment=alignment)
+    embedder = open_model(model, checkpoint, untrained, device, "float16" if half else precision)
+    result = gaitzoo.inference.embed_paths(embedder, clips, alignment=alignment)
     if out:
         result.save(out)
         typer.echo(f"{out}: embeddings {list(result.embeddings.shape)}")
@@ -73,33 +72,33 @@ def identify(
     probes: Annotated[
         list[Path] | None, Argument(help="Clips, or folders that hold clips.")
     ] = None,
-    false_accept_rate: Annotated[
-        float | None, Option(help="Calibrate, and call strangers unknown.")
-    ] = None,
+    false_accept_rate: shared.FalseAcceptRate = None,
     top: Annotated[int, Option(min=1, help="People to list for each probe.")] = 3,
     output: Annotated[Literal["table", "csv", "json"], Option("--format")] = "table",
-    save: Annotated[Path | None, Option(help="Keep the gallery in this file.")] = None,
+    save: Annotated[
+        Path | None, Option(help="Keep the gallery in this file, with any people already in it.")
+    ] = None,
     checkpoint: shared.Checkpoint = None,
     untrained: shared.Untrained = False,
     device: shared.Device = None,
+    precision: shared.Precision = None,
 ) -> None:
     """Rank enrolled people for each probe."""
     if not probes and not save:
         raise ValueError("give probes to look up, or --save to keep the gallery")
     omissions = gaitzoo.data.Omissions()
-    with _running(model, checkpoint, untrained, device, half=False) as loaded:
-        enrolled = gaitzoo.inference.open_gallery(loaded, gallery, omissions)
-    if false_accept_rate is not None:
-        enrolled.calibrate(false_accept_rate)
+    embedder = open_model(model, checkpoint, untrained, device, precision)
+    enrolled = gaitzoo.inference.open_gallery(embedder, gallery, omissions, false_accept_rate, save)
     if save:
-        enrolled.save(save)
         print_notes([f"{save}: {len(enrolled)} clips of {len(enrolled.people)} people"])
     if probes:
         answers = gaitzoo.inference.identify_paths(enrolled, probes, top, omissions)
         if output == "table":
             print_table(answers.rows())
+        elif output == "csv":
+            print_csv(answers.to_csv())
         else:
-            typer.echo(answers.to_csv() if output == "csv" else answers.to_json(), nl=False)
+            typer.echo(answers.to_json(), nl=False)
         if enrolled.threshold is None:
             print_notes(["a ranking, not an identification: pass --false-accept-rate for that"])
     print_notes(omissions.lines())
@@ -115,35 +114,39 @@ def evaluate(
     probes: Annotated[str | None, Option(help="Own split: the default is the rest.")] = None,
     partition: shared.Partition = None,
     allow_missing: shared.AllowMissing = False,
+    include_training_people: Annotated[
+        bool, Option("--include-training-people", help="Also score people that the model saw.")
+    ] = False,
     json: Annotated[Path | None, Option(help="Write the full report here.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the CMC curves in this image.")] = None,
     submission: Annotated[Path | None, Option(help="Write GREW's CSV here.")] = None,
     checkpoint: shared.Checkpoint = None,
     untrained: shared.Untrained = False,
     device: shared.Device = None,
+    precision: shared.Precision = None,
     half: shared.Half = False,
 ) -> None:
     """Score a model on a benchmark or on your own people. Under torchrun, ranks share the work."""
-    from gaitzoo import ranks
+    from gaitzoo import distributed
 
     draw = gaitzoo.plot.cmc if plot else None  # A missing extra shows before the work.
-    with (
-        _running(model, checkpoint, untrained, device, half) as loaded,
-        ranks.launched(ranks.best_device(device)),
-    ):
+    embedder = open_model(model, checkpoint, untrained, device, "float16" if half else precision)
+    with distributed.launched(distributed.best_device(device)):
         report = gaitzoo.evaluate(
-            loaded,
+            embedder,
             data,
             protocol=protocol,
             gallery=gallery,
             probes=probes,
             partition=partition,
             allow_missing=allow_missing,
+            include_training_people=include_training_people,
         )
-        if ranks.rank():
+        if distributed.rank():
             return
     if report.scores:
         print_table(report.rows())
+    typer.echo(report.summary())
     print_notes(report.notes)
     if json:
         report.save_json(json)
@@ -168,22 +171,8 @@ def export(
     if out.suffix.lower() != ".onnx":
         raise ValueError(f"--out takes an .onnx file, got {out}")
     clips = [walk.path for walk in gaitzoo.data.find_walks(calibration)] if calibration else None
-    with _running(model, checkpoint, untrained, "cpu", half=False) as loaded:
-        if isinstance(loaded, gaitzoo.inference.OnnxModel):
-            raise ValueError(f"{model} is exported already")
-        error = gaitzoo.export_onnx(loaded, out, clips)
+    loaded = open_model(model, checkpoint, untrained, "cpu").model
+    if isinstance(loaded, gaitzoo.runtime.OnnxModel):
+        raise ValueError(f"{model} is exported already")
+    error = gaitzoo.export_onnx(loaded, out, clips)
     typer.echo(f"{out}: within {error:.1e} of PyTorch (relative L2)")
-
-
-@contextmanager
-def _running(
-    model: str, checkpoint: Path | None, untrained: bool, device: str | None, half: bool
-) -> Iterator[Any]:
-    import torch
-
-    from gaitzoo.ranks import best_device
-
-    target = best_device(device)
-    loaded = gaitzoo.inference.load_model(model, target, checkpoint=checkpoint, untrained=untrained)
-    with torch.autocast(target.type, torch.float16, enabled=half):
-        yield loaded

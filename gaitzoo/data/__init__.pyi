@@ -1,13 +1,14 @@
 from .augment import Augment as Augment
 from .benchmarks import BENCHMARKS as BENCHMARKS
 from .clip import Alignment as Alignment
-from .clip import ClipSource as ClipSource
-from .clip import Omissions as Omissions
+from .clip import Preprocessing as Preprocessing
 from .clip import read_clip as read_clip
 from .dataset import GaitDataset as GaitDataset
+from .omissions import Omissions as Omissions
 from .partition import Partition as Partition
 from .preparation import prepare as prepare
 from .sampling import FrameSampler as FrameSampler
 from .sampling import PKSampler as PKSampler
 from .sampling import pad_clips as pad_clips
+from .sources import ClipSource as ClipSource
 from .tree import find_walks as find_walks

@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import methodcaller
 
 from gaitzoo.data.clip import Alignment
 from gaitzoo.data.tree import Walk
@@ -18,7 +20,7 @@ def _as_it_is(keys: list[Key]) -> list[Key | None]:
 
 @dataclass(frozen=True)
 class Benchmark:
-    """A public dataset.
+    """A public dataset. It holds no lambda, since loaders send it to their worker processes.
 
     Attributes:
         layout: its raw folders, for error messages.
@@ -85,33 +87,30 @@ def _sustech1k(keys: list[Key]) -> list[Key | None]:
     return [key[:-1] if key[-1:] == ("Sils_aligned",) else None for key in keys]
 
 
-def _numbered(rule: Callable[[int], bool]) -> Callable[[str], bool]:
-    def is_training(person: str) -> bool:
-        if not person.isdecimal():
-            raise DatasetError(f"this benchmark numbers its people, but one is called {person!r}")
-        return rule(int(person))
-
-    return is_training
+def _numbered(training: range, person: str) -> bool:
+    if not person.isdecimal():
+        raise DatasetError(f"this benchmark numbers its people, but one is called {person!r}")
+    return int(person) in training
 
 
 BENCHMARKS = {
     benchmark.name: benchmark
     for benchmark in [
-        Benchmark("casiab", "001/bg-01/000/*.png", is_training=_numbered(lambda n: n <= 74)),
+        Benchmark("casiab", "001/bg-01/000/*.png", is_training=partial(_numbered, range(75))),
         Benchmark("ccgr_mini", "601/CL1/45_1.avi/*sil*.pkl"),
-        Benchmark("ccpg", "000/U0_D0/01_0/*.png", "area", _numbered(lambda n: n < 100)),
+        Benchmark("ccpg", "000/U0_D0/01_0/*.png", "area", partial(_numbered, range(100))),
         Benchmark("gait3d", "0002/camid33_videoid2/seq0/*.png"),
         Benchmark(
             "grew",
             "train/<id>/<seq>, test/gallery/<id>/<seq> and test/probe/<seq>",
             "none",
-            lambda person: person.endswith("train"),
+            methodcaller("endswith", "train"),
             _grew,
         ),
         Benchmark(
             "oumvlp",
             "Silhouette_000-00/00001/*.png",
-            is_training=_numbered(lambda n: n % 2 == 1 and n <= 10305),
+            is_training=partial(_numbered, range(1, 10306, 2)),
             rename=_oumvlp,
         ),
         Benchmark("sustech1k", "0000/00-nm/000/*Sils_aligned*", "resize", rename=_sustech1k),

@@ -1,64 +1,104 @@
-"""From whatever a segmenter saved to one white walker on black."""
+"""Finding the walker in a white-on-black mask, among specks and other people."""
+
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from gaitzoo.errors import ClipError
-
-_NOISE, _SOLID = 32, 192  # Grey levels below and above which a pixel is clearly one or the other.
-
-
-def to_grey(frame: np.ndarray) -> np.ndarray:
-    """Read ``[H, W]`` or ``[H, W, channels]`` as 8-bit grey and change nothing else."""
-    frame = _to_uint8(frame)
-    if frame.ndim == 2:
-        return frame
-    return frame[..., 0] if frame.shape[2] < 3 else cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
+#: Over this many blobs, a mask is salted with noise that clings to the outline too.
+_SALTED = 100
+#: Without the walker, a frame's largest blob is a speck of under this share of the usual area.
+SPECK_SHARE = 0.05
 
 
-def to_mask(frame: np.ndarray) -> np.ndarray:
-    """Return uint8 ``[H, W]`` with the background at 0 and the walker at 255.
+class Figure(NamedTuple):
+    """The largest body in a frame.
 
-    The background is whichever colour fills the border, so any pair of colours will do.
+    Attributes:
+        rival_area: of another shape that might as well be the walker; else 0.
+        rival_column: where that is, if it looks like a person who stands apart; else 0.
     """
-    frame = _to_uint8(frame)
-    if frame.ndim == 3 and frame.shape[2] in (2, 4):
-        alpha = frame[..., -1]
-        frame = alpha if alpha.min() != alpha.max() else frame[..., :-1]
-    planes = [frame] if frame.ndim == 2 else cv2.split(np.ascontiguousarray(frame))
-    mask = _from_background(planes[0])
-    for plane in planes[1:]:
-        mask = np.maximum(mask, _from_background(plane))
-    peak = int(mask.max())
-    return cv2.convertScaleAbs(mask, alpha=255 / peak) if 0 < peak < _SOLID else mask
+
+    mask: np.ndarray
+    area: int
+    height: int
+    rival_area: int = 0
+    rival_column: int = 0
 
 
-def is_photograph(mask: np.ndarray) -> bool:
-    """Say whether a result of ``to_mask`` is mostly shades, as no silhouette is."""
-    visible, solid = (int(np.count_nonzero(mask >= level)) for level in (_NOISE, _SOLID))
-    return visible - solid > min(1.5 * solid, mask.size / 4)
+def is_empty(mask: np.ndarray) -> bool:
+    """Say whether a frame is black, white or speckle: neighbours agree no more than by chance."""
+    white = mask.reshape(-1) > 127
+    count, row = np.count_nonzero(white), mask.shape[1]
+    joined = np.count_nonzero(white[:-row] & white[1 : 1 - row] & white[row:])
+    chance = (count / white.size) ** 2
+    return bool(chance > 0.9 or joined <= count * (chance + 0.1 * (1 - chance)))
 
 
-def remove_specks(mask: np.ndarray) -> np.ndarray:
+def find_figure(mask: np.ndarray) -> Figure:
     """Binarise a mask, keeping its largest blob and the pieces that belong with it.
 
     Real masks fall apart at the neck, the waist and the ankles. A piece is kept if it is no mere
     speck and lies near the body, or if it is large and straight above or below it.
     """
     binary = cv2.threshold(mask, 127, 255, cv2.THRESH_BINARY)[1]
+    region, labels, blobs = _blobs(binary)
+    if len(blobs) > _SALTED:
+        region, labels, blobs = _blobs(binary := cv2.medianBlur(binary, 3))
+    if len(blobs) <= 1:
+        return Figure(binary, int(blobs[:, 4].sum()), len(region))
+    kept = _belonging(blobs)
+    region *= np.concatenate([[False], kept]).take(labels)
+    _, height, area = _extent(blobs[kept])
+    return Figure(binary, area, height, *_rival(blobs[kept], blobs[~kept]))
+
+
+def follow_walker(
+    area: np.ndarray, height: np.ndarray, rival_area: np.ndarray, rival_column: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Given each frame's figure, mark those that show anybody, and those with the walker alone."""
+    present = area >= SPECK_SHARE * np.quantile(area, 0.5, weights=area, method="inverted_cdf")
+    crowded = present & (rival_area > 0)
+    if (small := crowded & (rival_area < 0.3 * area)).sum() >= 4:
+        # A small shape that never moves is a fault of the background, not somebody walking.
+        still = small & (np.abs(rival_column - np.median(rival_column[small])) < 0.05 * height)
+        crowded &= ~still if still.sum() > 0.8 * small.sum() else True
+    alone = present & ~crowded
+    if crowded.sum() < 2 or not alone.any():
+        return present, alone
+    # Where somebody passes, a lone figure may be that person, or both as one shape. So the frames
+    # are cut into stretches, and those that do not go on from the longest in height are left out.
+    jumps = np.abs(np.diff(np.log(height), prepend=np.log(height[0]))) > 0.2
+    lone = np.flatnonzero(alone)
+    stretches = np.split(lone, 1 + np.flatnonzero(np.diff(np.cumsum(crowded | jumps)[lone])))
+    for frames in stretches:
+        for edge, beside in ((frames[0], frames[0] - 1), (frames[-1], frames[-1] + 1)):
+            if 0 <= beside < len(area) and crowded[beside] and rival_column[beside]:
+                gain = area[edge] - area[beside]  # If the rival did not leave, it joined.
+                alone[frames] &= gain < max(0.5 * rival_area[beside], 0.08 * area[beside])
+    stretches = [frames for frames in stretches if alone[frames[0]]] or stretches
+    main = int(np.argmax([len(frames) for frames in stretches]))
+    for last, *onwards in (stretches[main:], [frames[::-1] for frames in stretches[main::-1]]):
+        for frames in onwards:
+            if abs(np.log(height[frames[0]] / height[last[-1]])) > 0.25:
+                alone[frames] = False
+            else:
+                last = frames
+    return present, alone
+
+
+def _blobs(binary: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return a view of all that is white, its labels, and ``[blobs, (x, y, w, h, area)]``."""
     left, top, width, height = cv2.boundingRect(binary)
-    if not width:
-        return binary
     region = binary[top : top + height, left : left + width]
-    count, labels, stats, _ = cv2.connectedComponentsWithStats(region)
-    if count > 2:
-        kept = np.concatenate([[False], _belonging(stats[1:])])
-        region *= kept.take(np.asarray(labels, np.intp))
-    return binary
+    if not width:
+        return region, region, np.zeros((0, 5), int)
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(region)
+    return region, labels, stats[1:] + np.array([left, top, 0, 0, 0])
 
 
 def _belonging(blobs: np.ndarray) -> np.ndarray:
-    """``[blobs, (left, top, width, height, area)]`` -> which of them make up the walker."""
+    """Say which of the blobs make up the body that holds the largest."""
     low, high, share = blobs[:, :2], blobs[:, :2] + blobs[:, 2:4], blobs[:, 4] / blobs[:, 4].max()
     kept = np.arange(len(blobs)) == share.argmax()
     while True:
@@ -73,26 +113,25 @@ def _belonging(blobs: np.ndarray) -> np.ndarray:
         kept = grown
 
 
-def _to_uint8(frame: np.ndarray) -> np.ndarray:
-    if frame.dtype == np.uint8:
-        return frame
-    if frame.dtype == bool:
-        return (frame.view(np.uint8) > 0).astype(np.uint8) * 255
-    low, high = float(frame.min()), float(frame.max())
-    if not (low >= -1e-3 and np.isfinite(high)):
-        raise ClipError("masks hold negative values or NaN; threshold logits first: masks > 0")
-    if frame.dtype.kind == "f" and high < 1.5:  # Probabilities: a faint frame holds nobody.
-        scale = 255.0 if high > 0.5 else 0.0
-    else:
-        scale = 255 / max(high, 255)
-    return np.rint(frame.astype(np.float32) * scale).clip(0, 255).astype(np.uint8)
+def _extent(blobs: np.ndarray) -> tuple[int, int, int]:
+    """Return the width, height and area of some blobs together."""
+    width, height = (blobs[:, :2] + blobs[:, 2:4]).max(0) - blobs[:, :2].min(0)
+    return int(width), int(height), int(blobs[:, 4].sum())
 
 
-def _from_background(plane: np.ndarray) -> np.ndarray:
-    border = np.concatenate([plane[0], plane[-1], plane[:, 0], plane[:, -1]])
-    if 2 * np.count_nonzero(border) < len(border):
-        return plane
-    level = np.median(border).round()
-    if np.mean(np.abs(border - level) <= _NOISE / 4) < 0.7:
-        return plane
-    return cv2.absdiff(plane, np.full_like(plane, level))
+def _rival(body: np.ndarray, rest: np.ndarray) -> tuple[int, int]:
+    """Return the area and column of a second person: close beside the body, or further off."""
+    _, height, area = _extent(body)
+    *_, second, tallest = [0, 0, *np.sort(body[body[:, 4] > 0.15 * area, 3])]
+    if second > 0.55 * height and tallest > 0.9 * height:
+        return area, 0
+    if not len(rest := rest[rest[:, 4] >= 0.01 * area]):
+        return 0, 0
+    other = rest[_belonging(rest)]
+    wide, tall, size = _extent(other)
+    # A person is upright, bulkier than a post, and fills less of their box than a blot does.
+    upright = max(1.2 * wide, 0.2 * height, 24) < tall < 4.5 * wide
+    person = upright and 0.1 * tall < size / tall < 0.75 * wide and size > 0.04 * area
+    if person:
+        return size, other[:, 0].min() + wide // 2
+    return size if size > 0.6 * area else 0, 0

@@ -28,6 +28,8 @@ class Partition:
             partition = cls(*(_names(key, fields.get(key, [])) for key in _LISTS))
             if both := sorted(set(partition.train) & set(partition.test)):
                 raise ValueError(f"{name_some(both)} would be both trained and tested on")
+            if strays := [key for key in fields if key not in _LISTS and key.upper() in _LISTS]:
+                raise ValueError(f"write {strays[0]} as {strays[0].upper()}")
         except (OSError, ValueError, RecursionError) as error:
             raise DatasetError(f"cannot use the partition {path}: {explain(error)}") from error
         return partition

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from gaitzoo.data.listing import holds_frames, list_folder
+from gaitzoo.data.listing import list_folder
+from gaitzoo.data.omissions import Omissions
 from gaitzoo.errors import DatasetError, name_some
-from gaitzoo.files import StrPath
+from gaitzoo.files import StrPath, as_path
 
 
 @dataclass(frozen=True)
@@ -25,29 +26,42 @@ class Walk:
         return "/".join(self.key)
 
 
-def find_walks(root: StrPath) -> list[Walk]:
-    """List the mask folders and packed clips at any depth, in numeric order. None is opened."""
-    root = Path(root).expanduser()
+def find_walks(root: StrPath, omissions: Omissions | None = None) -> list[Walk]:
+    """List the mask folders and clip files at any depth, in numeric order, without reading them.
+
+    Every other path under ``root`` is noted in ``omissions``, with its reason.
+    """
+    root, unused = as_path(root), dict[Path, str]()
     if not root.is_dir():
         raise DatasetError(f"{root} is not a folder")
-    walks = list(_walks(root, (), frozenset()))
+    walks = list(_walks(root, (), frozenset(), unused))
     if not walks:
-        found = name_some(sorted(path.name for path in root.iterdir())) or "nothing"
-        raise DatasetError(
-            f"{root} has no mask images, .npy or .pkl files at any depth; it holds {found}"
-        )
+        found = name_some(f"{path.name} ({reason})" for path, reason in unused.items())
+        raise DatasetError(f"{root} has no mask images or array files at any depth; found {found}")
+    if omissions is not None:
+        omissions.unused |= {str(path): reason for path, reason in unused.items()}
     return walks
 
 
-def _walks(folder: Path, key: tuple[str, ...], parents: frozenset[Path]) -> Iterator[Walk]:
-    if (real := folder.resolve()) in parents:  # A link back up the tree.
+def _walks(
+    folder: Path, key: tuple[str, ...], parents: frozenset[Path], unused: dict[Path, str]
+) -> Iterator[Walk]:
+    if (real := folder.resolve()) in parents:
+        unused[folder] = "a link back up the tree"
         return
-    listing = list_folder(folder)
-    if holds_frames(listing):
+    try:
+        listing = list_folder(folder)
+    except OSError as error:
+        unused[folder] = f"a folder that cannot be read: {error.strerror}"
+        return
+    unused |= listing.unused
+    if listing.frames:
         yield Walk(key, folder)
-    for path in [] if holds_frames(listing) else listing.clips:
+    elif not listing.clips and not listing.folders:
+        unused[folder] = "a folder with no walk"
+    for path in listing.clips:
         # OpenGait names a sequence by its folder, and the pickle inside adds nothing.
         by_folder = len(key) >= 3 and len(listing.clips) == 1 and path.suffix.lower() == ".pkl"
         yield Walk(key if by_folder else (*key, path.stem), path)
     for child in listing.folders:
-        yield from _walks(child, (*key, child.name), parents | {real})
+        yield from _walks(child, (*key, child.name), parents | {real}, unused)

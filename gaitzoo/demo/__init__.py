@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 from gaitzoo.data import find_walks, read_clip
 from gaitzoo.data.tree import Walk
 from gaitzoo.files import StrPath, atomic_file
-from gaitzoo.inference import Gallery, embed
+from gaitzoo.inference import Gallery
 from gaitzoo.inference.gallery import Match
 from gaitzoo.zoo import create_model
 
@@ -66,7 +66,7 @@ def run() -> Outcome:
     gallery = Gallery(model)
     for walk in enrolled:
         gallery.add(walk.person, walk.path)
-    results = gallery.search(embed(model, [probe.path for probe in probes]), _SHOWN)
+    results = gallery.search(gallery.embedder([probe.path for probe in probes]), _SHOWN)
     return Outcome(
         enrolled, {probe: result.ranking for probe, result in zip(probes, results, strict=True)}
     )

@@ -7,6 +7,16 @@ from typing import Literal
 
 from gaitzoo.errors import unknown
 
+_TEST_SETS = {
+    "casiab": {"people": 50, "views": 11, "walks": 5400},  # Copies lack a few of the 5,500.
+    "ccgr_mini": {"people": 399},
+    "ccpg": {"people": 100},
+    "gait3d": {"people": 1000, "walks": 6369},
+    "grew": {"people": 6000},
+    "oumvlp": {"people": 5154, "views": 14},
+    "sustech1k": {"people": 800},
+}
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -67,6 +77,11 @@ class Protocol:
     view: str = ".*"
     submission: bool = False
     max_frames: int | None = 720
+
+    @property
+    def whole(self) -> dict[str, int]:
+        """The least that the benchmark's test set has of people, views and walks."""
+        return _TEST_SETS.get(self.dataset or "", {})
 
 
 def own_data(gallery: str | None = None, probes: str | None = None) -> Protocol:

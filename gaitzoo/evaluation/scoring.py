@@ -26,9 +26,19 @@ def score(protocol: Protocol, embeddings: Tensor, samples: Sequence[Sample]) -> 
     report = scorer.report
     if not report.scores and not report.submission:
         raise DatasetError(f"nothing could be scored: {'; '.join(report.notes[:3])}")
-    if len({sample.person for sample in samples}) == 1:
+    used = [samples[index] for index in sorted(scorer.used)]
+    report.people, report.walks = len({sample.person for sample in used}), len(used)
+    # A protocol may use only some of a test set's walks, so those that were there are counted.
+    found = {"people": report.people, "views": len(scorer.view_names), "walks": len(samples)}
+    lacks = [
+        f"{found[kind]:,} of {n:,} {kind}" for kind, n in protocol.whole.items() if found[kind] < n
+    ]
+    if protocol.dataset and report.scores and len(report.scores) < len(protocol.tasks):
+        lacks.append(f"{len(report.scores)} of {len(protocol.tasks)} tasks")
+    report.partial = ", ".join(lacks[:1])
+    if report.people == 1:
         report.notes.append(
-            f"every clip is of {samples[0].person!r}, so every match is right; "
+            f"every clip is of {used[0].person!r}, so every match is right; "
             "if that folder holds the people, pass it as the data"
         )
     return report
@@ -48,7 +58,7 @@ def check_scorable(protocol: Protocol, samples: Sequence[Sample]) -> None:
 class _Scorer:
     def __init__(self, protocol: Protocol, embeddings: Tensor, samples: Sequence[Sample]) -> None:
         self.embeddings, self.samples = embeddings, samples
-        self.report = Report(protocol.name)
+        self.report, self.used = Report(protocol.name), set[int]()
         views = [re.findall(protocol.view, sample.view)[0] for sample in samples]
         self.view_names = sorted(set(views))
         self.views = to_codes(self.view_names, views)[1]
@@ -69,9 +79,15 @@ class _Scorer:
                 if views[0] == views[1] and not task.same_view:
                     continue
             cells.append(cell)
+            self.used.update(probes.tolist(), gallery.tolist())
             unmatched |= set(probes[~ranking.matched].tolist())
         if not cells:
-            self._note(task, "not scored: no probe has another clip of its person to match")
+            cause = "no probe has another clip of its person to match"
+            if not len(self._pick(task.probes)) or not len(self._pick(task.gallery)):
+                cause = "the data has none of its probes, or none of its gallery"
+            elif not task.same_view and len(self.view_names) == 1:
+                cause = f"it compares different views, and the data has only {self.view_names[0]}"
+            self._note(task, f"not scored: {cause}")
             return
         if empty:
             self._note(task, f"left out views without probes or a gallery: {name_some(empty)}")
@@ -87,6 +103,7 @@ class _Scorer:
 
     def submit(self, task: Task) -> None:
         probes, gallery = self._pick(task.probes), self._pick(task.gallery)
+        self.used.update(probes.tolist(), gallery.tolist())
         people = torch.tensor([int(self.samples[index].person) for index in gallery.tolist()])
         for rows, distances in self._distances(probes, gallery):
             nearest = distances.topk(min(CMC_RANKS, len(gallery)), largest=False).indices.cpu()

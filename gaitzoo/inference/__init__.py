@@ -1,26 +1,22 @@
-"""Running trained models: embedding, scoring a dataset, and export."""
+"""Jobs on embeddings: galleries, identification and scoring a dataset."""
 
-from gaitzoo.inference.assessment import evaluate
-from gaitzoo.inference.embedding import embed
+from gaitzoo.inference.evaluating import evaluate
 from gaitzoo.inference.gallery import Gallery, Identification, Match, Verification
-from gaitzoo.inference.identification import identify_paths, open_gallery
+from gaitzoo.inference.identification import editing, enrol, identify_paths, open_gallery
 from gaitzoo.inference.loading import load_model
-from gaitzoo.inference.onnx.export import export_onnx
-from gaitzoo.inference.onnx.runtime import OnnxModel, load_onnx
-from gaitzoo.inference.paths import embed_paths
+from gaitzoo.inference.paths import embed_paths, embed_people
 
 __all__ = [
     "Gallery",
     "Identification",
     "Match",
-    "OnnxModel",
     "Verification",
-    "embed",
+    "editing",
     "embed_paths",
+    "embed_people",
+    "enrol",
     "evaluate",
-    "export_onnx",
     "identify_paths",
     "load_model",
-    "load_onnx",
     "open_gallery",
 ]

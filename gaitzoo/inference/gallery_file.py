@@ -1,86 +1,114 @@
 """A gallery on disk: one safetensors file, with the names in its header."""
 
 import json
-from dataclasses import dataclass
-from pathlib import Path
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+import xxhash
+from filelock import FileLock
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
-from torch import Tensor, nn
+from safetensors.torch import save
+from torch import Tensor
 
-from gaitzoo.errors import GalleryError, explain, name_some
-from gaitzoo.files import StrPath, atomic_file, check_version
-from gaitzoo.inference.onnx.runtime import OnnxModel
-from gaitzoo.zoo.tensors import fingerprint, unwrap
+from gaitzoo.errors import GalleryError
+from gaitzoo.files import (
+    SCRATCH_PREFIX,
+    StrPath,
+    as_path,
+    atomic_file,
+    check_version,
+    explain_unreadable,
+    writing,
+)
 
-FORMAT_VERSION = 1
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 2
 _HEADER, _EMBEDDINGS = "gaitzoo.gallery", "embeddings"
-#: Options that leave an embedding as it is, or that the tensors already settle.
-_IRRELEVANT = {"num_classes", "drop_path", "train_backbone", "train_language"}
 
 
 @dataclass(frozen=True)
 class Stored:
-    """The person of each of the embeddings ``[N, P, D]``, and what made them."""
+    """The person of each of the embeddings ``[N, P, D]``, what made them, and the threshold.
+
+    Attributes:
+        calibration: the ``rate`` that was asked for, and whether ``strangers`` helped to meet it.
+    """
 
     people: list[str]
     embeddings: Tensor
     threshold: float | None
     weights: dict[str, Any]
+    calibration: dict[str, Any] = field(default_factory=dict)
+
+    def header(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "embeddings"}
+
+    def checksum(self) -> str:
+        digest = xxhash.xxh3_128(json.dumps(self.header(), sort_keys=True).encode())
+        digest.update(self.embeddings.numpy().ravel().data)
+        return digest.hexdigest()
 
 
-def describe_weights(model: nn.Module | OnnxModel) -> dict[str, Any]:
-    """Return all that decides a model's embeddings."""
-    if isinstance(model, OnnxModel):
-        return {"tensors": model.fingerprint}
-    model = unwrap(model)
-    options = model.config.to_dict()
-    options |= options.pop("backbone_options", {})
-    relevant = {name: value for name, value in options.items() if name not in _IRRELEVANT}
-    return {"tensors": fingerprint(model.state_dict()), **relevant}
-
-
-def check_weights(made_by: dict[str, Any], given: dict[str, Any], gallery: object) -> None:
-    """Refuse other weights. An option that a later release has added is not a difference."""
-    if differences := [name for name, value in made_by.items() if given.get(name) != value]:
-        raise GalleryError(
-            f"{gallery} was made with other weights (differing in {name_some(differences)}), and "
-            "their distances cannot be compared; use those, or enrol everyone again"
-        )
-
-
-def write_gallery(path: StrPath, stored: Stored) -> None:
-    """Write a gallery, over an earlier one but over no other file."""
-    if Path(path).exists() and Path(path).stat().st_size:
-        _read_header(path)
-    header = {
-        "format_version": FORMAT_VERSION,
-        "people": stored.people,
-        "threshold": stored.threshold,
-        "weights": stored.weights,
-    }
-    with atomic_file(path) as scratch:
-        save_file({_EMBEDDINGS: stored.embeddings}, scratch, {_HEADER: json.dumps(header)})
-        scratch.chmod(0o600)
-
-
-def read_gallery(path: StrPath, weights: dict[str, Any]) -> Stored:
-    """Read a gallery that ``weights`` made."""
-    header = _read_header(path)
-    check_weights(header["weights"], weights, path)
-    with safe_open(path, "pt") as file:
-        embeddings = file.get_tensor(_EMBEDDINGS).clone()
-    if len(embeddings) != len(header["people"]):
-        raise GalleryError(f"{path} is damaged: its names and embeddings do not pair up")
-    return Stored(header["people"], embeddings, header["threshold"], header["weights"])
-
-
-def _read_header(path: StrPath) -> dict[str, Any]:
+@contextmanager
+def locked(path: StrPath) -> Iterator[None]:
+    """Keep other writers of a gallery waiting. A thread may nest these."""
+    real = as_path(path).resolve()
+    lock = FileLock(real.with_name(f".{real.name}.lock"), is_singleton=True)
+    with writing(path):
+        real.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
     try:
-        with safe_open(path, "pt") as file:
+        yield
+    finally:
+        if lock.lock_counter == 1:
+            with suppress(OSError):
+                as_path(lock.lock_file).unlink()
+        lock.release()
+
+
+def exists(path: StrPath) -> bool:
+    """Say whether there is a file with anything in it."""
+    return as_path(path).exists() and as_path(path).stat().st_size > 0
+
+
+def write_gallery(path: StrPath, stored: Stored) -> str:
+    """Replace a gallery whose lock is held, and return its checksum."""
+    real, checksum = as_path(path).resolve(), stored.checksum()
+    if real.exists() and real.stat().st_nlink > 1:
+        log.warning("%s has other hard links, which keep the people that it had", path)
+    for scratch in real.parent.glob(f"{SCRATCH_PREFIX}*"):
+        if (scratch / real.name).exists():  # A killed save left a copy, with whoever was in it.
+            shutil.rmtree(scratch)
+    header = {"format_version": FORMAT_VERSION, **stored.header(), "checksum": checksum}
+    with atomic_file(path) as scratch:
+        scratch.touch(0o600)
+        scratch.write_bytes(save({_EMBEDDINGS: stored.embeddings}, {_HEADER: json.dumps(header)}))
+    return checksum
+
+
+def read_gallery(path: StrPath) -> Stored:
+    """Read a gallery, refusing one that is damaged."""
+    try:
+        with safe_open(as_path(path), "pt") as file:
             header = json.loads((file.metadata() or {}).get(_HEADER, "{}"))
-        check_version(header, FORMAT_VERSION)
-    except (OSError, ValueError, SafetensorError) as error:
-        raise GalleryError(f"{path} is not a gallery that can be used: {explain(error)}") from error
-    return header
+            check_version(header, FORMAT_VERSION)
+            with torch.inference_mode(False):
+                embeddings = file.get_tensor(_EMBEDDINGS).clone()
+        fields = [header[name] for name in ("threshold", "weights")]
+        stored = Stored(header["people"], embeddings, *fields, header.get("calibration", {}))
+    except (OSError, ValueError, KeyError, SafetensorError) as error:
+        cause = explain_unreadable(as_path(path), error)
+        raise GalleryError(f"{path} is not a gallery that can be used: {cause}") from error
+    if header["format_version"] > 1:
+        sound = header.get("checksum") == stored.checksum()
+    else:  # It has no checksum, but no model gives zeros, as a failed copy does.
+        sound = bool(embeddings.isfinite().all() and embeddings[..., -2:].any(-1).all())
+    if not sound or len(embeddings) != len(stored.people):
+        raise GalleryError(f"{path} is damaged: its embeddings are not those that were saved")
+    return stored

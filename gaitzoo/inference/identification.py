@@ -1,34 +1,79 @@
-"""Identifying the walkers in some folders among the people in another."""
+"""Enrolling folders of people, and identifying the walkers in other folders."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
-from functools import partial
-from pathlib import Path
 
-from torch import nn
-
-from gaitzoo.data.clip import Omissions
 from gaitzoo.data.dataset import GaitDataset
-from gaitzoo.files import StrPath, csv_text
-from gaitzoo.inference.embedding import embed_readable
-from gaitzoo.inference.gallery import Gallery, Identification
-from gaitzoo.inference.onnx.runtime import OnnxModel
-from gaitzoo.inference.paths import embed_paths
+from gaitzoo.data.omissions import Omissions
+from gaitzoo.errors import GalleryError
+from gaitzoo.files import StrPath, as_path, csv_text
+from gaitzoo.inference import gallery_file
+from gaitzoo.inference.gallery import FEWEST_FRAMES, Gallery, Identification, Model
+from gaitzoo.inference.paths import embed_paths, embed_people
 
 
-def open_gallery(model: nn.Module | OnnxModel, path: StrPath, omissions: Omissions) -> Gallery:
-    """Load a saved gallery, or enrol a folder of people and note what could not be read."""
-    if not Path(path).is_dir():
-        return Gallery.load(path, model)
-    dataset, gallery = GaitDataset(path, cache_bytes=0), Gallery(model)
-    kept, embeddings = embed_readable(
-        model, range(len(dataset)), partial(dataset.try_read, omissions=omissions), None
-    )
-    if not kept:
-        raise omissions.nothing_left()
-    gallery.add_embeddings([dataset.walks[index].person for index in kept], embeddings)
+def open_gallery(
+    model: Model,
+    path: StrPath,
+    omissions: Omissions,
+    false_accept_rate: float | None = None,
+    save: StrPath | None = None,
+) -> Gallery:
+    """Load a saved gallery, or enrol a folder of people and note what could not be used.
+
+    With ``save``, a folder's people join those who are in that file already.
+    """
+    with gallery_file.locked(save) if save else nullcontext():
+        if as_path(path).is_dir():
+            kept = save and gallery_file.exists(save)
+            gallery = Gallery.load(save, model) if save and kept else Gallery(model)
+            enrol(gallery, [path], None, omissions)
+        else:
+            gallery = Gallery.load(path, model)
+        if false_accept_rate is not None:
+            gallery.calibrate(false_accept_rate)
+        if save:
+            gallery.save(save)
     return gallery
+
+
+@contextmanager
+def editing(path: StrPath, model: Model | None = None) -> Iterator[Gallery]:
+    """Yield a saved gallery and save it again, while other writers wait.
+
+    Given a model, it starts a gallery where there is none.
+    """
+    with gallery_file.locked(path):
+        new = model is not None and not gallery_file.exists(path)
+        gallery = Gallery(model) if new and model else Gallery.load(path, model)
+        yield gallery
+        gallery.save(path)
+
+
+def enrol(
+    gallery: Gallery, paths: Sequence[StrPath], person: str | None, omissions: Omissions
+) -> None:
+    """Add one person's clips; or, without a name, folders of ``<person>/.../<sequence>``."""
+    if person is not None:
+        groups = [embed_paths(gallery.embedder, paths)]
+    elif loose := [path for path in paths if as_path(path).is_file()]:
+        raise GalleryError(f"{loose[0]} is one clip; say whose it is with --person")
+    else:
+        groups = [embed_people(gallery.embedder, GaitDataset(p, cache_bytes=0)) for p in paths]
+    for group in groups:
+        omissions.add(group.omissions)
+        usable = [index for index, frames in enumerate(group.lengths) if frames >= FEWEST_FRAMES]
+        omissions.clips += [
+            f"{name} has {frames} frame(s), and a walk needs {FEWEST_FRAMES}"
+            for name, frames in zip(group.names, group.lengths, strict=True)
+            if frames < FEWEST_FRAMES
+        ]
+        if not usable:
+            raise omissions.nothing_left()
+        people = [person or group.people[index] for index in usable]
+        gallery.add_embeddings(people, group.embeddings[usable])
 
 
 @dataclass(frozen=True)
@@ -39,23 +84,18 @@ class Answers:
     threshold: float | None
 
     def rows(self) -> list[dict[str, str]]:
-        """Return a row for each probe and rank. Verdicts appear only with a threshold."""
-        rows = []
-        for probe, result in self.results.items():
-            for rank, match in enumerate(result.ranking, start=1):
-                rows.append(
-                    {
-                        "probe": probe,
-                        "rank": str(rank),
-                        "person": match.person,
-                        "distance": f"{match.distance:.4f}",
-                    }
-                )
-                if self.threshold is not None:
-                    rows[-1]["verdict"] = (
-                        "" if rank > 1 else "match" if result.person else "unknown"
-                    )
-        return rows
+        """Return a row for each probe and rank."""
+        return [
+            {
+                "probe": probe,
+                "rank": str(rank),
+                "person": match.person,
+                "distance": f"{match.distance:.4f}",
+                "verdict": result.verdict if rank == 1 else "",
+            }
+            for probe, result in self.results.items()
+            for rank, match in enumerate(result.ranking, start=1)
+        ]
 
     def to_csv(self) -> str:
         rows = self.rows()
@@ -69,9 +109,7 @@ def identify_paths(
     gallery: Gallery, paths: Sequence[StrPath], k: int, omissions: Omissions
 ) -> Answers:
     """Look up every clip in these files and folder trees, and note what could not be read."""
-    probes = embed_paths(gallery.model, paths)
+    probes = embed_paths(gallery.embedder, paths)
     omissions.add(probes.omissions)
-    return Answers(
-        dict(zip(probes.names, gallery.search(probes.embeddings, k), strict=True)),
-        gallery.threshold,
-    )
+    results = gallery.search(probes.embeddings, k, probes.lengths)
+    return Answers(dict(zip(probes.names, results, strict=True)), gallery.threshold)

@@ -5,10 +5,10 @@ from pathlib import Path
 import torch
 
 from gaitzoo.files import StrPath
-from gaitzoo.inference.onnx.runtime import OnnxModel
 from gaitzoo.models import GaitModel
+from gaitzoo.runtime import OnnxModel
 from gaitzoo.zoo import create_model
-from gaitzoo.zoo.factory import as_source
+from gaitzoo.zoo.factory import check_unambiguous
 
 
 def load_model(
@@ -26,7 +26,6 @@ def load_model(
         return OnnxModel(name)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        model = create_model(
-            as_source(name), not (untrained or checkpoint), checkpoint_path=checkpoint
-        )
+        check_unambiguous(name)
+        model = create_model(name, not (untrained or checkpoint), checkpoint_path=checkpoint)
     return model.eval().to(device)

@@ -1,28 +1,38 @@
 """Embedding every clip under some paths, by name."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from gaitzoo.data.clip import Alignment, Omissions, try_frames
+from gaitzoo.data.clip import Alignment
+from gaitzoo.data.dataset import GaitDataset
+from gaitzoo.data.omissions import Omissions
+from gaitzoo.data.sources import is_path, split_clips
 from gaitzoo.data.tree import find_walks
 from gaitzoo.distances import distance
 from gaitzoo.errors import ClipError
-from gaitzoo.files import StrPath, atomic_file
-from gaitzoo.inference.embedding import embed_readable
-from gaitzoo.inference.onnx.runtime import OnnxModel
+from gaitzoo.files import StrPath, as_path, atomic_file
+from gaitzoo.inference.gallery import Model
+from gaitzoo.runtime import Embedder
 
 
 @dataclass(frozen=True)
 class Embedded:
-    """The clips that could be read, their embeddings ``[N, P, D]``, and what was left out."""
+    """The clips that could be read, and what was left out.
+
+    Attributes:
+        people: each clip's first folder below the path that it was found under; else empty.
+        lengths: each clip's frames.
+        embeddings: ``[N, P, D]``.
+    """
 
     names: list[str]
+    people: list[str]
+    lengths: list[int]
     embeddings: Tensor
     omissions: Omissions
 
@@ -40,31 +50,70 @@ class Embedded:
         return rows
 
     def save(self, path: StrPath) -> None:
-        """Write ``names`` and ``embeddings`` to a ``.npz`` that only its owner can read."""
+        """Write ``names``, ``people`` and ``embeddings`` to a ``.npz`` that only its owner reads."""
         with atomic_file(path) as scratch, scratch.open("wb") as file:
             scratch.chmod(0o600)
             np.savez(
                 file,
                 names=np.array(self.names),
+                people=np.array(self.people),
                 embeddings=self.embeddings.float().numpy(force=True),
             )
 
 
 def embed_paths(
-    model: nn.Module | OnnxModel,
+    model: Model,
     paths: Sequence[StrPath],
     *,
-    alignment: Alignment = "clean",
+    alignment: Alignment | None = None,
     progress: bool | None = None,
 ) -> Embedded:
     """Embed every clip in these files and folder trees, going on past damaged ones."""
-    found: list[Path] = []
-    for path in map(Path, paths):
-        found += [path] if path.is_file() else [walk.path for walk in find_walks(path)]
-    omissions = Omissions()
-    kept, embeddings = embed_readable(
-        model, found, partial(try_frames, alignment=alignment, omissions=omissions), progress
+    embedder, omissions = Embedder.of(model), Omissions()
+    found: list[tuple[str, str, object]] = []
+    for source in split_clips(paths):
+        if not is_path(source):  # Frames, as from a shell's glob.
+            found.append(
+                (str(Path(source[0]).parent if len(source) > 1 else source[0]), "", source)
+            )
+        elif (path := as_path(source)).is_dir():
+            for walk in find_walks(path, omissions):
+                found.append((str(walk.path), walk.person if len(walk.key) > 1 else "", walk.path))
+        else:
+            found.append((str(path), "", path))
+    reading = embedder.reading(alignment)
+    names, people, sources = zip(*found, strict=True) if found else ((), (), ())
+    return _embed_all(
+        embedder,
+        names,
+        people,
+        lambda i: reading.try_read(sources[i], omissions),
+        omissions,
+        progress,
     )
-    if not kept:
+
+
+def embed_people(model: Model, dataset: GaitDataset, progress: bool | None = None) -> Embedded:
+    """Embed every walk of a dataset, going on past damaged ones. Its ``names`` are the walks'."""
+    embedder, omissions = Embedder.of(model), Omissions()
+    omissions.add(dataset.omissions)
+    dataset = dataset.read_by(embedder.preprocessing)
+    names, people = zip(*((walk.name, walk.person) for walk in dataset.walks), strict=True)
+    return _embed_all(
+        embedder, names, people, lambda i: dataset.try_read(i, omissions), omissions, progress
+    )
+
+
+def _embed_all(
+    embedder: Embedder,
+    names: Sequence[str],
+    people: Sequence[str],
+    read: Callable[[int], np.ndarray | None],
+    omissions: Omissions,
+    progress: bool | None,
+) -> Embedded:
+    lengths, embeddings = embedder.embed_readable(range(len(names)), read, progress)
+    if not lengths:
         raise ClipError(omissions.clips[0] if omissions.clips else "no clips were given")
-    return Embedded([str(path) for path in kept], embeddings, omissions)
+    kept = [[column[index] for index in lengths] for column in (names, people)]
+    return Embedded(kept[0], kept[1], list(lengths.values()), embeddings, omissions)

@@ -3,7 +3,7 @@
 Axes: B clips, T frames, H and W pixels or tokens, C channels, P body parts, D embedding width.
 """
 
-from gaitzoo.layers.attention import CosineWindowAttention, WindowAttention
+from gaitzoo.layers.attention import CosineWindowAttention, DotProductAttention, WindowAttention
 from gaitzoo.layers.conv import Conv
 from gaitzoo.layers.fusion import Adapter, AttentionFusion, ChannelFusion, TokenFusion
 from gaitzoo.layers.global_local import GL3DBlock, GlobalLocalMixer, ThirdsAttention
@@ -14,12 +14,14 @@ from gaitzoo.layers.micro_motion import MicroMotion
 from gaitzoo.layers.norm import BatchNorm, GroupBatchNorm
 from gaitzoo.layers.padding import lengths_to_mask
 from gaitzoo.layers.patch_embed import ConvStem, PatchEmbed
-from gaitzoo.layers.pooling import ClipPool, GeneralisedMeanPool, MaxOverTime, PartPool
+from gaitzoo.layers.per_frame import PerFrame, PerToken
+from gaitzoo.layers.pooling import GeneralisedMeanPool, MaxOverTime, PartPool
 from gaitzoo.layers.position import Global2D, Global3D
+from gaitzoo.layers.reach import Reach
 from gaitzoo.layers.relative_bias import RelativePositionBias3D
 from gaitzoo.layers.residual import P3DBlock, ResidualBlock
 from gaitzoo.layers.rope import RoPE3D
-from gaitzoo.layers.stack import Block, PerFrame, PerToken, Reach, Stack
+from gaitzoo.layers.stack import Block, Stack
 from gaitzoo.layers.strips import FocalConv, GlobalLocalConv
 from gaitzoo.layers.tokenizer import ContourVelocityTokenizer, silhouette_maps
 from gaitzoo.layers.window_block import CosineWindowBlock, WindowBlock
@@ -31,13 +33,13 @@ __all__ = [
     "BatchNorm",
     "Block",
     "ChannelFusion",
-    "ClipPool",
     "ContourVelocityTokenizer",
     "Conv",
     "ConvStem",
     "CosineClassifier",
     "CosineWindowAttention",
     "CosineWindowBlock",
+    "DotProductAttention",
     "FocalConv",
     "GL3DBlock",
     "GeneralisedMeanPool",

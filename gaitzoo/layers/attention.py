@@ -1,15 +1,13 @@
-"""Self-attention within shifted 3-D windows."""
+"""Attention, and self-attention within shifted 3-D windows."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gaitzoo.layers.conv import Triple
-from gaitzoo.layers.cpu.chunks import in_chunks
 from gaitzoo.layers.padding import clip_lengths
 from gaitzoo.layers.relative_bias import RelativePositionBias3D
 from gaitzoo.layers.rope import RoPE3D
-from gaitzoo.layers.stack import Block, Reach
+from gaitzoo.layers.stack import Block
 from gaitzoo.layers.windows import Windows
 
 INITIAL_TEMPERATURE = 64.0
@@ -22,17 +20,29 @@ def head_width(dim: int, heads: int) -> int:
     return dim // heads
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, scale: float) -> Tensor:
-    """Fused attention: three of ``[N, tokens, heads, width]`` -> ``[N, tokens, heads * width]``.
+def with_norm(x: Tensor, norm: Tensor | float) -> Tensor:
+    """Rescale the vectors along the last axis to the given length, in at least float32."""
+    x = x.to(torch.promote_types(x.dtype, torch.float32))
+    return x * (norm / torch.linalg.vector_norm(x, dim=-1, keepdim=True).clamp(min=1e-12))
 
-    ``bias`` broadcasts over ``[N, heads, tokens, tokens]``.
-    """
-    width = v.shape[-1]
-    q, k, v = (each.to(v.dtype).transpose(1, 2) for each in (q, k, v))
-    if v.is_cuda and width % 8:  # The fused kernels need widths in multiples of 8.
-        q, k, v = (F.pad(each, (0, -width % 8)) for each in (q, k, v))
-    mixed = F.scaled_dot_product_attention(q, k, v, bias, scale=scale)
-    return mixed[..., :width].transpose(1, 2).flatten(2)
+
+class DotProductAttention(nn.Module):
+    """``softmax(scale q k^T + bias) v`` for each head."""
+
+    def forward(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, scale: float) -> Tensor:
+        """Three of ``[..., tokens, heads, width]`` -> ``[..., tokens, heads * width]``.
+
+        ``bias`` broadcasts over ``[..., heads, queries, keys]``, and is -inf to hide a key.
+        """
+        q, k, v = (each.transpose(-3, -2) for each in (q, k, v))
+        logits = (scale * q) @ k.mT
+        weights = (logits if bias is None else logits + bias).softmax(-1)
+        return (weights.to(v.dtype) @ v).transpose(-3, -2).flatten(-2)
+
+
+def hiding(visible: Tensor) -> Tensor:
+    """Turn a boolean attention mask into a bias: 0 where it is true, and else -inf."""
+    return torch.where(visible, 0.0, -torch.inf)
 
 
 class WindowAttention(Block):
@@ -41,8 +51,6 @@ class WindowAttention(Block):
     Shifted windows start half a window in. No token attends across an edge of the clip or to
     padding. ``out_dim`` widens the tokens in the qkv projection.
     """
-
-    reach: Reach
 
     def __init__(
         self,
@@ -59,32 +67,27 @@ class WindowAttention(Block):
         self.heads, self.head_dim = heads, head_width(self.out_dim, heads)
         self.shift = (window[0] // 2, window[1] // 2, window[2] // 2) if shifted else (0, 0, 0)
         self.scale = self.head_dim**-0.5
-        self.reach = Reach(period=window[0], phase=self.shift[0])
         self.qkv = nn.Linear(dim, 3 * self.out_dim)
         self.relative_bias = RelativePositionBias3D(heads, window=window) if relative_bias else None
+        self.attend = DotProductAttention()
         self.projection = nn.Linear(self.out_dim, self.out_dim)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """``[B, T, H, W, dim]`` -> ``[B, T, H, W, out_dim]``."""
-        windows, tokens = self.partition(x, clip_lengths(x, mask))
-        bias = None if self.relative_bias is None else self.relative_bias()
+        # Without padding, one clip's attention mask serves the whole batch.
+        windows = self.partition(x, clip_lengths(x[:1], mask))
+        q, k, v = self.qkv(windows.split(x)).unflatten(-1, (3, self.heads, -1)).unbind(-3)
+        bias = hiding(windows.attention_mask())
+        if self.relative_bias is not None:
+            bias = bias + self.relative_bias()
+        return self.projection(windows.merge(self.attend(*self.encode(q, k), v, bias, self.scale)))
 
-        def mix(tokens: Tensor, penalty: Tensor) -> Tensor:
-            q, k, v = self.qkv(tokens).unflatten(-1, (3, self.heads, self.head_dim)).unbind(2)
-            penalty = penalty.to(v.dtype)
-            if bias is not None:
-                penalty = penalty + bias.to(v.dtype)
-            return attend(*self.encode(q, k), v, penalty, self.scale)
-
-        return self.projection(windows.merge(in_chunks(mix, tokens, windows.penalty())))
-
-    def partition(self, x: Tensor, lengths: Tensor) -> tuple[Windows, Tensor]:
-        """Return the windows of ``x`` and their tokens ``[windows, tokens, dim]``."""
-        windows = Windows(x, self.window, self.shift, lengths)
-        return windows, windows.split(x)
+    def partition(self, x: Tensor, lengths: Tensor) -> Windows:
+        """Lay the windows over ``x``, whose clips have these lengths."""
+        return Windows(x, self.window, self.shift, lengths)
 
     def encode(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
-        """Prepare queries and keys ``[windows, tokens, heads, head_dim]`` for their product."""
+        """Prepare queries and keys ``[..., tokens, heads, head_dim]`` for their product."""
         return q, k
 
 
@@ -116,9 +119,3 @@ class CosineWindowAttention(WindowAttention):
 
     def encode(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
         return self.rope(with_norm(q, self.temperature[:, None])), self.rope(with_norm(k, 1.0))
-
-
-def with_norm(x: Tensor, norm: Tensor | float) -> Tensor:
-    """Rescale the vectors along the last axis to the given length, in at least float32."""
-    x = x.to(torch.promote_types(x.dtype, torch.float32))
-    return x * (norm / torch.linalg.vector_norm(x, dim=-1, keepdim=True).clamp(min=1e-12))

@@ -5,6 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _NARROWEST = 5  # Anything narrower is a colour axis.
+#: A clip whose values are all under this holds labels, such as 0 and 1, and not grey levels.
+LABELS_BELOW = 64
 
 
 def fit_frames(clips: Tensor, size: tuple[int, int]) -> Tensor:
@@ -30,12 +32,15 @@ def fit_frames(clips: Tensor, size: tuple[int, int]) -> Tensor:
 
 
 def to_unit_range(clips: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-    """Convert uint8 in 0..255, or booleans or floats in 0..1, to floats in 0..1."""
-    if clips.dtype == torch.uint8:
-        return clips.to(dtype) / 255
-    if clips.dtype != torch.bool and not clips.is_floating_point():
-        raise ValueError(
-            f"expected uint8 in 0..255 or floats in 0..1, got {clips.dtype}; "
-            "gaitzoo.read_clip converts any mask"
-        )
-    return clips.to(dtype)
+    """Bring each clip of ``[..., T, H, W]`` to floats in 0..1, from 0..255, 0..1 or labels.
+
+    The choice is made in tensors, so it neither waits for a GPU nor branches in a trace.
+    """
+    x = clips.to(torch.promote_types(dtype, torch.float32))
+    values = x.detach().flatten(-3)
+    lowest, peak = values.amin(-1)[..., None, None, None], values.amax(-1)[..., None, None, None]
+    # Floats a little outside 0..1 come from noise or normalisation, and stay as they are.
+    fractions = ((peak < 2) & (peak > 1.001 / 255)) | (lowest < 0) | (peak == 0)
+    grey = peak >= LABELS_BELOW
+    labels = ~(grey | (fractions & clips.is_floating_point()))
+    return torch.where(labels, x.sign(), x / torch.where(grey, peak.clamp(min=255), 1)).to(dtype)

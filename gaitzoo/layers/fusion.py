@@ -7,7 +7,7 @@ Each is called as ``fusion(visual, hidden, mask)`` with visual parts ``[B, P, C]
 import torch
 from torch import Tensor, nn
 
-from gaitzoo.layers.attention import attend, head_width
+from gaitzoo.layers.attention import DotProductAttention, head_width, hiding
 from gaitzoo.layers.language import text_embedding
 from gaitzoo.layers.padding import clip_lengths
 from gaitzoo.layers.window_block import mlp
@@ -63,10 +63,11 @@ class AttentionFusion(nn.Module):
         self.norm = nn.LayerNorm(width)
         self.query = nn.Linear(channels, channels)
         self.key_value = nn.Linear(width, 2 * channels)
+        self.attend = DotProductAttention()
         self.projection = nn.Linear(channels, channels)
 
     def forward(self, visual: Tensor, hidden: Tensor, mask: Tensor | None = None) -> Tensor:
         q = self.query(visual).unflatten(-1, self.head_shape)
         k, v = self.key_value(self.norm(hidden)).unflatten(-1, (2, *self.head_shape)).unbind(2)
-        real = None if mask is None else mask[:, None, None]
-        return visual + self.projection(attend(q, k, v, real, self.head_shape[1] ** -0.5))
+        bias = None if mask is None else hiding(mask[:, None, None])
+        return visual + self.projection(self.attend(q, k, v, bias, self.head_shape[1] ** -0.5))

@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from gaitzoo.layers.attention import attend
+from gaitzoo.layers.attention import DotProductAttention, hiding
 from gaitzoo.layers.conv import Conv
-from gaitzoo.layers.cpu.chunks import in_chunks
 from gaitzoo.layers.residual import ResidualBlock
 from gaitzoo.layers.stack import Block
 
@@ -21,21 +20,20 @@ class ThirdsAttention(Block):
         super().__init__()
         self.heads, self.head_dim = heads, head_dim
         self.qkv = nn.Linear(dim, 3 * heads * head_dim, bias=False)
+        self.attend = DotProductAttention()
         self.projection = nn.Linear(heads * head_dim, dim)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """``[B, T, H, W, C]`` -> the same."""
         batch, frames, height, width, channels = x.shape
-        series = x.permute(0, 2, 3, 1, 4)
+        series, bias = x.permute(0, 2, 3, 1, 4).flatten(1, 2), None
         if mask is None:
-            series, together = series.reshape(-1, frames // 3, channels), None
+            series = series.reshape(batch, -1, frames // 3, channels)
         else:  # Each clip has thirds of its own length; its padding falls outside all three.
             third = torch.arange(frames, device=x.device) // (mask.sum(1, keepdim=True) // 3)
-            together = third[:, None, :, None] == third[:, None, None, :]
-            together = together[:, None].expand(-1, height * width, -1, -1, -1).flatten(0, 1)
-            series = series.flatten(0, 2)
+            bias = hiding(third[:, None, None, :, None] == third[:, None, None, None, :])
         q, k, v = self.qkv(series).unflatten(-1, (self.heads, 3, self.head_dim)).unbind(-2)
-        mixed = self.projection(attend(q, k, v, together, self.head_dim**-0.5))
+        mixed = self.projection(self.attend(q, k, v, bias, self.head_dim**-0.5))
         return mixed.reshape(batch, height, width, frames, channels).permute(0, 3, 1, 2, 4)
 
 
@@ -70,11 +68,6 @@ class GL3DBlock(ResidualBlock):
     def __init__(self, in_channels: int, out_channels: int, *, stride: int = 1) -> None:
         super().__init__(in_channels, out_channels, stride=stride)
         self.mixer = GlobalLocalMixer(out_channels)
-        self.reach = None
 
     def between(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        if self.training:  # BatchNorm needs all the pixels at once.
-            return self.mixer(x, mask)
-        pixels = x.flatten(2, 3)[:, :, :, None]
-        mixed = in_chunks(lambda some: self.mixer(some.contiguous(), mask), pixels, axis=2)
-        return mixed.view(x.shape)
+        return self.mixer(x, mask)

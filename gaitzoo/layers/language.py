@@ -1,5 +1,6 @@
 """A frozen, pretrained language model that reads embeddings in place of words."""
 
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -7,9 +8,10 @@ from typing import Any, Self
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
-from gaitzoo.errors import WeightsError, explain
+from gaitzoo.errors import WeightsError, explain_hub_error
 from gaitzoo.layers.padding import take_frames
 
 #: Widths that let these models be sized on the meta device with no download.
@@ -59,10 +61,10 @@ class LanguageBranch(nn.Module):
         try:
             with torch.device("cpu"):
                 model = _load_without_word_table(self.folder(), self.dtype)
-        except (OSError, ValueError, KeyError, RuntimeError) as error:
+        except Exception as error:  # The Hub's client passes on its HTTP library's own errors.
             raise WeightsError(
-                f"cannot load the language model {self.name!r} ({explain(error)}). Download it "
-                "where the Hub is reachable, then pass language_model='path/to/its/folder'"
+                f"cannot load the language model {self.name!r} ({explain_hub_error(error)}). "
+                "Download it where the Hub is reachable, then pass language_model='path/to/its/folder'"
             ) from error
         if self.width not in (0, model.config.hidden_size):
             raise WeightsError(
@@ -79,8 +81,8 @@ class LanguageBranch(nn.Module):
         """Return the language model's files, downloading them if need be."""
         from huggingface_hub import snapshot_download
 
-        if Path(self.name).is_dir():
-            self.name, self.revision = str(Path(self.name).resolve()), None
+        if (local := Path(self.name).expanduser()).is_dir():
+            self.name, self.revision = str(local.resolve()), None
             return Path(self.name)
         folder = Path(snapshot_download(self.name, revision=self.revision, allow_patterns=_FILES))
         self.revision = folder.name
@@ -116,7 +118,8 @@ class LanguageBranch(nn.Module):
         limit = getattr(self.model.config, "max_position_embeddings", None)
         if limit and not torch.compiler.is_compiling() and tokens.shape[1] > limit:
             raise ValueError(f"{self.name} reads at most {limit} frames, got {tokens.shape[1]}")
-        hidden = self.model(inputs_embeds=tokens.to(self.model.dtype), use_cache=False)
+        with _twice_differentiable():
+            hidden = self.model(inputs_embeds=tokens.to(self.model.dtype), use_cache=False)
         return hidden.last_hidden_state.to(tokens.dtype)
 
     def set_grad_checkpointing(self, enable: bool = True) -> None:
@@ -136,7 +139,16 @@ def text_embedding(hidden: Tensor, lengths: Tensor) -> Tensor:
 
 
 def _checkpointed_forward(layer: nn.Module, *args: Any, **kwargs: Any) -> Any:
-    return checkpoint(type(layer).forward, layer, *args, use_reentrant=False, **kwargs)
+    def run(*args: Any) -> Any:
+        with _twice_differentiable():
+            return type(layer).forward(layer, *args, **kwargs)
+
+    return checkpoint(run, *args, use_reentrant=False)
+
+
+def _twice_differentiable() -> AbstractContextManager[Any]:
+    """Fused attention kernels have no second derivative."""
+    return sdpa_kernel(SDPBackend.MATH) if torch.is_grad_enabled() else nullcontext()
 
 
 def _load_without_word_table(folder: Path, dtype: torch.dtype) -> Any:

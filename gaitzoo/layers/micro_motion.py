@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gaitzoo.layers.padding import fill_padding
-from gaitzoo.layers.stack import Block, Reach
+from gaitzoo.layers.stack import Block
 
 
 class _GatedTemplate(nn.Module):
@@ -38,8 +38,6 @@ class _GatedTemplate(nn.Module):
 
 class MicroMotion(Block):
     """Gated summaries of each part over 3 and over 5 frames, summed."""
-
-    reach = Reach(frames=2)
 
     def __init__(self, channels: int, *, parts: int = 16) -> None:
         super().__init__()

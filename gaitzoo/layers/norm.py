@@ -1,16 +1,17 @@
 """Normalisation whose statistics never include padding."""
 
+from typing import Any
+
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 
-from gaitzoo.layers.cpu.chunks import in_chunks
-from gaitzoo.layers.stack import Block, Reach, from_images, to_images
+from gaitzoo.layers.per_frame import from_images, to_images
+from gaitzoo.layers.stack import Block
 
 
 class BatchNorm(Block):
     """BatchNorm over the real frames of a batch of clips."""
-
-    reach = Reach()
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -22,8 +23,33 @@ class BatchNorm(Block):
         """``[B, T, H, W, C]`` -> the same."""
         if mask is None or not self.batch.training:
             return from_images(self.batch(to_images(x)), like=x)
-        real = self.batch(x[mask].movedim(-1, 1)).movedim(1, -1)
-        return real.new_zeros(x.shape).index_put((mask,), real)
+        real = mask[:, :, None, None, None]
+        mean, variance = self._statistics(x, real)
+        scale = self.batch.weight * (variance + self.batch.eps).rsqrt()
+        shift = self.batch.bias - mean * scale
+        return torch.addcmul((shift * real).to(x.dtype), x, (scale * real).to(x.dtype))
+
+    def _statistics(self, x: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each channel's mean and variance, and move the running ones towards them."""
+        norm: Any = self.batch
+        precise = torch.promote_types(x.dtype, torch.float32)
+        sums = x.sum((2, 3), keepdim=True, dtype=precise)
+        squares = torch.linalg.vector_norm(x, dim=(2, 3), keepdim=True, dtype=precise) ** 2
+        by_frame = torch.stack([torch.full_like(sums, x.shape[2] * x.shape[3]), sums, squares])
+        totals = (by_frame * real).sum((1, 2, 3, 4))
+        if isinstance(norm, nn.SyncBatchNorm) and dist.is_initialized():
+            from torch.distributed._functional_collectives import all_reduce
+
+            totals = all_reduce(totals, "sum", norm.process_group or dist.group.WORLD)
+        count, mean = totals[0], totals[1] / totals[0]
+        variance = (totals[2] / count - mean**2).clamp(min=0)
+        if norm.track_running_stats:
+            with torch.no_grad():
+                norm.num_batches_tracked += 1
+                momentum = 1 / norm.num_batches_tracked if norm.momentum is None else norm.momentum
+                norm.running_mean += momentum * (mean - norm.running_mean)
+                norm.running_var += momentum * (variance * count / (count - 1) - norm.running_var)
+        return mean, variance
 
 
 class GroupBatchNorm(BatchNorm):
@@ -40,23 +66,6 @@ class GroupBatchNorm(BatchNorm):
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """``[B, T, H, W, C]`` -> the same."""
-        if self.batch.training:
-            return self._normalise(x, mask)
-        return in_chunks(self._normalise, x, axis=1)
-
-    def _normalise(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         first, second = (half.contiguous() for half in x.chunk(2, -1))
-        second = super().forward(second, mask)
-        return torch.cat([self._by_groups(first).to(second.dtype), second], -1)
-
-    def _by_groups(self, x: Tensor) -> Tensor:
-        if not torch.compiler.is_exporting():
-            return from_images(self.group(to_images(x)), like=x)
-
-        # ONNX Runtime's own sums a whole frame in one run, and loses two digits on silhouettes.
-        def mean(values: Tensor) -> Tensor:
-            groups = values.mean(2, True).mean(3, True).unflatten(-1, (self.group.num_groups, -1))
-            return groups.mean(-1, True).expand_as(groups).flatten(-2)
-
-        x = x - mean(x)
-        return x * (self.group.weight * (mean(x * x) + self.group.eps).rsqrt()) + self.group.bias
+        first, second = from_images(self.group(to_images(first)), x), super().forward(second, mask)
+        return torch.cat([first.to(second.dtype), second], -1)

@@ -11,6 +11,11 @@ def lengths_to_mask(lengths: Tensor | None, frames: int) -> Tensor | None:
     return torch.arange(frames, device=lengths.device) < lengths[:, None]
 
 
+def stride_mask(mask: Tensor | None, stride: int) -> Tensor | None:
+    """``[B, T]`` -> ``[B, T // stride]``, true where all of a run of frames is real."""
+    return mask if mask is None or stride == 1 else mask[:, stride - 1 :: stride]
+
+
 def clip_lengths(x: Tensor, mask: Tensor | None) -> Tensor:
     """Count the real frames of ``x`` ``[B, T, ...]`` -> ``[B]``."""
     if mask is None:

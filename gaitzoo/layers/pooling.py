@@ -1,7 +1,6 @@
 """From feature maps to one vector for each body part."""
 
-from collections.abc import Iterator, Sequence
-from functools import reduce
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -36,15 +35,7 @@ class GeneralisedMeanPool(nn.Module):
         return (powers.mean(-2).clamp(min=1e-37) ** (1 / self.exponent)).to(x.dtype)
 
 
-class ClipPool(nn.Module):
-    """A layer that removes time: ``pool(x, mask)`` maps ``[B, T, H, W, C]`` to ``[B, P, C']``."""
-
-    def over_pieces(self, pieces: Iterator[Tensor]) -> Tensor:
-        """Pool unpadded clips that arrive as consecutive pieces ``[B, t, H, W, C]``."""
-        return self(torch.cat(list(pieces), 1))
-
-
-class MaxOverTime(ClipPool):
+class MaxOverTime(nn.Module):
     """The maximum over real frames, then ``parts``: ``[B, H, W, C]`` -> ``[B, P, C']``."""
 
     def __init__(self, parts: nn.Module) -> None:
@@ -54,6 +45,3 @@ class MaxOverTime(ClipPool):
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """``[B, T, H, W, C]`` -> ``[B, P, C']``."""
         return self.parts(fill_padding(x, mask, -torch.inf).amax(1))
-
-    def over_pieces(self, pieces: Iterator[Tensor]) -> Tensor:
-        return self.parts(reduce(torch.maximum, (piece.amax(1) for piece in pieces)))

@@ -4,13 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from gaitzoo.layers.padding import clip_lengths
-from gaitzoo.layers.stack import Block, Reach
+from gaitzoo.layers.stack import Block
 
 
 class Global2D(Block):
     """Add one table ``[H, W, C]`` to every frame (GaT, equation 4)."""
-
-    reach = Reach()
 
     def __init__(self, dim: int, *, grid: tuple[int, int] = (16, 12)) -> None:
         super().__init__()

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from gaitzoo.layers.conv import Conv, NormFactory, Triple
 from gaitzoo.layers.norm import BatchNorm
-from gaitzoo.layers.stack import Block, Reach
+from gaitzoo.layers.stack import Block
 
 
 class ResidualBlock(Block):
@@ -28,7 +28,6 @@ class ResidualBlock(Block):
             self.shortcut = Conv(
                 in_channels, out_channels, kernel=(1, 1, 1), stride=strides, activation=None
             )
-        self.reach = Reach(frames=2 * self.conv1.reach.frames, only_convs=True)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """``[B, T, H, W, C]`` -> ``[B, T, H / stride, W / stride, C']``."""
@@ -46,7 +45,6 @@ class P3DBlock(ResidualBlock):
     def __init__(self, in_channels: int, out_channels: int, *, stride: int = 1) -> None:
         super().__init__(in_channels, out_channels, stride=stride)
         self.temporal = Conv(out_channels, out_channels, kernel=(3, 1, 1))
-        self.reach = self.temporal.reach
 
     def between(self, x: Tensor, mask: Tensor | None) -> Tensor:
         return self.temporal(x, mask, x)

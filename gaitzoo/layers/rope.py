@@ -23,14 +23,20 @@ class RoPE3D(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         """``[..., tokens, heads, head_dim]`` -> the same, for a window's tokens in row order."""
         precise = torch.promote_types(x.dtype, torch.float32)
-        exponents = torch.arange(self.pairs, device=x.device, dtype=precise) / self.pairs
-        angles = window_coordinates(self.window, x.device)[..., None] / self.base**exponents
-        angles = angles.flatten(1)[:, None]
-        pairs = x.to(precise).unflatten(-1, (-1, 2))
-        if torch.compiler.is_compiling():  # Compilers and ONNX have no complex numbers.
-            (real, imaginary), cos, sin = pairs.unbind(-1), angles.cos(), angles.sin()
-            turned = torch.stack([real * cos - imaginary * sin, real * sin + imaginary * cos], -1)
-        else:
-            turns = torch.polar(torch.ones_like(angles), angles).repeat(1, x.shape[-2], 1)
-            turned = torch.view_as_real(torch.view_as_complex(pairs.contiguous()) * turns)
+        angles = self.angles(precise, x.device)
+        (real, imaginary), cos, sin = (
+            x.unflatten(-1, (-1, 2)).unbind(-1),
+            angles.cos(),
+            angles.sin(),
+        )
+        turned = torch.stack([real * cos - imaginary * sin, real * sin + imaginary * cos], -1)
         return turned.flatten(-2).to(x.dtype)
+
+    def angles(self, dtype: torch.dtype, device: torch.device) -> Tensor:
+        """Return each pair's turn in radians: ``[tokens, 1, head_dim / 2]``."""
+        exponents = torch.arange(self.pairs, device=device, dtype=dtype) / self.pairs
+        angles = window_coordinates(self.window, device)[..., None] / self.base**exponents
+        return angles.flatten(1)[:, None]
+
+    def extra_repr(self) -> str:
+        return f"{6 * self.pairs}, {self.window}, base={self.base}"

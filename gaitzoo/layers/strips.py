@@ -5,7 +5,8 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from gaitzoo.layers.conv import Conv, Triple
-from gaitzoo.layers.stack import Block, PerFrame
+from gaitzoo.layers.per_frame import PerFrame
+from gaitzoo.layers.stack import Block
 
 
 def leaky_conv(in_channels: int, out_channels: int, kernel: Triple = (1, 3, 3)) -> Conv:
@@ -23,7 +24,7 @@ class FocalConv(Block):
 
     def __init__(self, conv: Conv, *, strips: int) -> None:
         super().__init__()
-        self.conv, self.strips, self.reach = conv, strips, conv.reach
+        self.conv, self.strips = conv, strips
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """``[B, T, H, W, C]`` -> ``[B, T, H, W, C']``; ``strips`` must divide H."""
@@ -31,6 +32,10 @@ class FocalConv(Block):
         if mask is not None:
             mask = mask[:, None].expand(-1, self.strips, -1).flatten(0, 1)
         return rearrange(self.conv(strips, mask), "(b s) t h w c -> b t (s h) w c", s=self.strips)
+
+    @property
+    def temporal_stride(self) -> int:
+        return self.conv.temporal_stride
 
 
 class GlobalLocalConv(Block):
@@ -42,7 +47,7 @@ class GlobalLocalConv(Block):
         super().__init__()
         self.whole = leaky_conv(in_channels, out_channels, (3, 3, 3))
         self.local = FocalConv(leaky_conv(in_channels, out_channels, (3, 3, 3)), strips=strips)
-        self.stacked, self.reach = stacked, self.whole.reach
+        self.stacked = stacked
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """``[B, T, H, W, C]`` -> ``[B, T, H, W, C']``, or twice the height if stacked."""

@@ -9,8 +9,6 @@ from torch import Tensor, nn
 from gaitzoo.layers.frames import fit_frames, to_unit_range
 from gaitzoo.layers.window_block import mlp
 
-_PIECE = 256
-
 
 def silhouette_maps(clips: Tensor) -> Tensor:
     """``[..., T, H, W]`` -> boolean silhouette, contour and velocity maps ``[..., T, 3, H, W]``.
@@ -77,15 +75,7 @@ class ContourVelocityTokenizer(nn.Module):
 
     def forward(self, clips: Tensor) -> Tensor:
         """``[B, T, H, W]`` -> ``[B, T, dim]``."""
-        if torch.is_grad_enabled() or torch.compiler.is_compiling():
-            return self.embed_maps(self.maps(clips))
-        # Long clips go a piece at a time, each with the frame before it for the velocity.
-        starts = [(max(start - 1, 0), start) for start in range(0, clips.shape[1], _PIECE)]
-        maps = (
-            self.maps(clips[:, first : start + _PIECE])[:, start - first :]
-            for first, start in starts
-        )
-        return torch.cat([self.embed_maps(piece) for piece in maps], 1)
+        return self.embed_maps(self.maps(clips))
 
     def embed_maps(self, maps: Tensor) -> Tensor:
         """Expand and align: ``[..., 3, h, w]`` -> ``[..., dim]``."""

@@ -5,7 +5,6 @@ from torch import Tensor, nn
 
 from gaitzoo.layers.attention import CosineWindowAttention, WindowAttention
 from gaitzoo.layers.conv import Triple
-from gaitzoo.layers.cpu.chunks import in_chunks
 from gaitzoo.layers.stack import Block
 
 
@@ -25,7 +24,7 @@ class WindowBlock(Block):
     ) -> None:
         super().__init__()
         dim, out_dim = attention.dim, attention.out_dim
-        self.reach, self.drop_path = attention.reach, drop_path
+        self.drop_path = drop_path
         self.norm1 = nn.LayerNorm(dim)
         self.attention = attention
         self.shortcut = nn.Identity() if dim == out_dim else nn.Linear(dim, out_dim, bias=False)
@@ -39,8 +38,7 @@ class WindowBlock(Block):
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """``[B, T, H, W, dim]`` -> ``[B, T, H, W, out_dim]``."""
         x = self.shortcut(x) + self._drop(self.attention(self.norm1(x), mask))
-        branch = in_chunks(lambda rows: self.mlp(self.norm2(rows)), x.flatten(0, 2))
-        return x + self._drop(branch.view(x.shape))
+        return x + self._drop(self.mlp(self.norm2(x)))
 
     def _drop(self, branch: Tensor) -> Tensor:
         if not self.training or not self.drop_path:

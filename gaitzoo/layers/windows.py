@@ -44,50 +44,65 @@ class _Axis:
 class Windows:
     """The windows of ``x`` ``[B, T, H, W, C]``, whose edges lie at ``shift + k * window``.
 
-    The cut-off windows at the two ends of an axis are stored as one, to save work, and
-    ``penalty`` keeps their tokens apart. Nothing branches on T, so this traces for every length.
+    The cut-off windows at the two ends of an axis are stored as one, and ``attention_mask`` keeps
+    their tokens apart. Nothing branches on T, so this traces for every length.
 
     Args:
         shift: in time, rows and columns; the first may be ``[B]``, a shift for each clip.
-        visible: ``[B]``, how many frames of each clip may be attended to.
+        visible: ``[B]`` or ``[1]``, how many frames of each clip may be attended to.
+        lengths: if given, the tokens of later frames are read as zeros.
+
+    Attributes:
+        source: ``[B, windows, tokens]``, where each token is among ``x``'s, flattened.
+        target: ``[B T H W]``, the way back.
+        blank: which tokens are read as zeros, if any.
     """
 
     def __init__(
-        self, x: Tensor, window: Triple, shift: tuple[int | Tensor, int, int], visible: Tensor
+        self,
+        x: Tensor,
+        window: Triple,
+        shift: tuple[int | Tensor, int, int],
+        visible: Tensor,
+        lengths: Tensor | None = None,
     ) -> None:
-        self.shape, self.tokens = x.shape[:4], math.prod(window)
+        self.shape, tokens = x.shape[:4], math.prod(window)
         time, rows, columns = axes = [_Axis(x, a + 1, window[a], shift[a]) for a in range(3)]
         clip = torch.arange(x.shape[0], device=x.device)
         source, number = clip.view(-1, 1, 1, 1, 1, 1, 1), clip.view(-1, 1, 1, 1)
-        region, place = torch.zeros_like(source), torch.zeros_like(number)
+        region, place = torch.zeros_like(source[:1]), torch.zeros_like(number[:1])
         for axis in axes:
             source = source * axis.size + axis.position.clamp(max=axis.size - 1)
             region = region * 2 + axis.wrapped
             number = number * axis.count + axis.slot // axis.span
             place = place * axis.span + axis.slot % axis.span
-        self._source, self._target = source.flatten(), (number * self.tokens + place).flatten()
-        self._frame = time.position.expand(source.shape)
-        outside = (rows.position >= rows.size) | (columns.position >= columns.size)
-        hidden = outside.expand(source.shape).reshape(-1, self.tokens) | self.beyond(visible)
-        self._region = region.reshape(-1, self.tokens).masked_fill(hidden, _HIDDEN)
+        self.source, self.target = _by_window(source), (number * tokens + place).flatten()
 
-    def beyond(self, lengths: Tensor) -> Tensor:
-        """``[B]`` -> ``[windows, tokens]``, true for tokens past their clip's length."""
-        return (self._frame >= lengths.view(-1, 1, 1, 1, 1, 1, 1)).reshape(-1, self.tokens)
+        def beyond(frames: Tensor) -> Tensor:
+            return time.position >= frames.view(-1, 1, 1, 1, 1, 1, 1)
+
+        outside = (rows.position >= rows.size) | (columns.position >= columns.size)
+        self._region = _by_window(torch.where(outside | beyond(visible), _HIDDEN, region))
+        self.blank = None if lengths is None else _by_window(beyond(lengths) & ~outside)[..., None]
 
     def split(self, x: Tensor) -> Tensor:
-        """``[B, T, H, W, C]`` -> ``[windows, tokens, C]``."""
-        return x.flatten(0, 3).index_select(0, self._source).view(-1, self.tokens, x.shape[-1])
+        """``[B, T, H, W, C]`` -> ``[B, windows, tokens, C]``."""
+        tokens = x.flatten(0, 3).index_select(0, self.source.flatten())
+        tokens = tokens.view(*self.source.shape, x.shape[-1])
+        return tokens if self.blank is None else tokens.masked_fill(self.blank, 0)
 
     def merge(self, windows: Tensor) -> Tensor:
-        """``[windows, tokens, C]`` -> ``[B, T, H, W, C]``."""
-        merged = windows.flatten(0, 1).index_select(0, self._target)
+        """``[B, windows, tokens, C]`` -> ``[B, T, H, W, C]``."""
+        merged = windows.flatten(0, 2).index_select(0, self.target)
         return merged.view(*self.shape, windows.shape[-1])
 
-    def penalty(self) -> Tensor:
-        """Return ``[windows, 1, tokens, tokens]``: 0 where two tokens may attend, else -inf.
+    def attention_mask(self) -> Tensor:
+        """Return ``[B or 1, windows, 1, tokens, tokens]``, true where two tokens may attend.
 
         Hidden tokens attend to each other, so no row is empty.
         """
-        apart = self._region[:, None, :, None] != self._region[:, None, None, :]
-        return torch.where(apart, -torch.inf, 0.0)
+        return self._region[:, :, None, :, None] == self._region[:, :, None, None, :]
+
+
+def _by_window(grid: Tensor) -> Tensor:
+    return grid.flatten(4).flatten(1, 3)

@@ -1,6 +1,6 @@
 """What every model is: stages, a pool over time, and a part head."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
 import torch
@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from gaitzoo.config import Settings, frozen
-from gaitzoo.layers import ClipPool, PartHead, Stack, lengths_to_mask
+from gaitzoo.layers import PartHead, Stack, lengths_to_mask
 from gaitzoo.layers.frames import fit_frames, to_unit_range
 from gaitzoo.layers.padding import fill_padding
 from gaitzoo.provenance import Provenance
@@ -19,8 +19,7 @@ Width = Annotated[int, Field(ge=1, le=16384)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 
 Lengths = Tensor | Sequence[int] | None
-#: Runs stages over unpadded clips ``[B, T, H, W]`` and yields their output in pieces along time.
-PieceRunner = Callable[[Stack, Tensor], Iterator[Tensor]]
+TRAINING_OPTIONS = {"num_classes", "drop_path", "train_backbone", "train_language"}
 
 
 @frozen
@@ -46,12 +45,12 @@ class FrameRule:
 class GaitModel(nn.Module):
     """Silhouette clips ``[B, T, H, W]`` to part embeddings ``[B, P, D]``.
 
-    Clips are floats in 0..1 or uint8 in 0..255, and are cut or padded to ``input_size``'s width.
+    Clips are in 0..1 or 0..255, of any type, and are cut or padded to ``input_size``'s width.
     ``lengths`` ``[B]`` gives each clip's real frames; whatever follows them is ignored.
     """
 
     stages: Stack
-    pool: ClipPool
+    pool: nn.Module
     head: PartHead
     input_size = (64, 44)
     frame_rule = FrameRule()
@@ -84,13 +83,9 @@ class GaitModel(nn.Module):
         """Features -> ``[B, P, C]``."""
         if lengths is None:
             return self.pool(features)
-        lengths = self.frame_rule.feature_lengths(torch.as_tensor(lengths, device=features.device))
-        return self.pool(features, lengths_to_mask(lengths, features.shape[1]))
-
-    def pool_in_pieces(self, clips: Tensor, run: PieceRunner) -> Tensor:
-        """Unpadded ``[B, T, H, W]`` -> ``[B, P, C]``, never holding all the features at once."""
-        clips, _ = self.frame_rule.select(fit_frames(clips, self.input_size), None)
-        return self.pool.over_pieces(run(self.stages, clips))
+        lengths = torch.as_tensor(lengths).to(features.device, non_blocking=True)
+        mask = lengths_to_mask(self.frame_rule.feature_lengths(lengths), features.shape[1])
+        return self.pool(features, mask)
 
     def forward_intermediates(
         self, clips: Tensor, lengths: Lengths = None, indices: int | Sequence[int] | None = None
@@ -148,13 +143,24 @@ class GaitModel(nn.Module):
     def load_frozen_parts(self) -> None:
         """Fetch what a model built on the meta device needs besides its own tensors."""
 
+    def check_publishable(self) -> None:
+        """Raise WeightsError if other people could not load this model from the Hub."""
+
+    def embedding_options(self) -> dict[str, Any]:
+        """Return the options that decide an embedding, beside the tensors."""
+        options = self.config.to_dict()
+        return {name: options[name] for name in options if name not in TRAINING_OPTIONS}
+
+    def before_training(self, clips: Iterable[Tensor]) -> None:
+        """Fit whatever is counted from the training clips ``[T, H, W]``, not learned."""
+
     def _enter(self, clips: Tensor, lengths: Lengths) -> tuple[Tensor, Tensor | None]:
         """Check the input, and return the stages' ``[B, T, H, W, 1]`` and mask."""
         clips = fit_frames(clips, self.input_size)
         clips, lengths = self.frame_rule.select(clips, _checked(lengths, clips))
         mask = lengths_to_mask(lengths, clips.shape[1])
-        x = to_unit_range(clips, self.head.fc.weight.dtype)[..., None]
-        return fill_padding(x, mask), mask
+        dtype = next(self.head.parameters()).dtype
+        return to_unit_range(fill_padding(clips, mask), dtype)[..., None], mask
 
 
 def _checked(lengths: Lengths, clips: Tensor) -> Tensor | None:
@@ -166,4 +172,4 @@ def _checked(lengths: Lengths, clips: Tensor) -> Tensor | None:
     readable = not (torch.compiler.is_compiling() or lengths.is_meta)
     if readable and ((lengths < 1) | (lengths > clips.shape[1])).any():
         raise ValueError(f"lengths must lie between 1 and {clips.shape[1]}, got {lengths.tolist()}")
-    return lengths.to(clips.device, torch.long)
+    return lengths.to(clips.device, torch.long, non_blocking=True)

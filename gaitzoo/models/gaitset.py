@@ -1,7 +1,5 @@
 """GaitSet (Chao et al., AAAI 2019): a clip as an unordered set of frames."""
 
-from collections.abc import Iterator
-
 import torch
 from einops import rearrange
 from torch import Tensor, nn
@@ -25,17 +23,12 @@ class GaitSetConfig(ModelConfig):
 class FramePath(layers.Stack):
     """Three stages whose outputs are all kept, side by side on the last one's 16x11 grid."""
 
-    reach = layers.Reach()
-
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """``[B, T, 64, 44, 1]`` -> ``[B, T, 16, 11, (4 + 2 + 4) width]``."""
         first, *later = self.outputs(x, mask)
         return torch.cat(
             [rearrange(first, "b t (h i) (w j) c -> b t h w (i j c)", i=2, j=2), *later], -1
         )
-
-    def blocks(self) -> Iterator[nn.Module]:
-        yield self
 
 
 class SetPath(nn.Module):

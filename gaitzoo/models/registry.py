@@ -62,8 +62,8 @@ def register(
     VARIANTS[name] = Variant(name, family, config, dataset, reported)
 
 
-def find_variant(name: str) -> Variant:
+def find_variant(name: str, advice: str = "") -> Variant:
     """Look a name up, suggesting the nearest ones for a typo."""
     if name not in VARIANTS:
-        raise ValueError(unknown("model", name, VARIANTS))
+        raise ValueError(unknown("model", name, VARIANTS) + (advice and f" ({advice})"))
     return VARIANTS[name]

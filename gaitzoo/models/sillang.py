@@ -3,7 +3,9 @@
 Zhan, Peng, Chen, Lei and Li, 2026. docs/sillang.md marks where the paper is silent.
 """
 
+from collections.abc import Iterable
 from dataclasses import field
+from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import torch
@@ -12,7 +14,9 @@ from torch import Tensor
 
 from gaitzoo import layers
 from gaitzoo.config import frozen
-from gaitzoo.models.base import GaitModel, Lengths, ModelConfig, PieceRunner, Width
+from gaitzoo.errors import WeightsError
+from gaitzoo.layers.padding import fill_padding
+from gaitzoo.models.base import TRAINING_OPTIONS, GaitModel, Lengths, ModelConfig, Width
 from gaitzoo.models.registry import find_variant, register
 
 _Side = Annotated[int, Field(ge=4, le=64)]
@@ -99,17 +103,13 @@ class SilLang(GaitModel):
 
     def forward_features(self, clips: Tensor, lengths: Lengths = None) -> SilLangFeatures:
         """``[B, T, H, W]`` -> both branches' features."""
-        return SilLangFeatures(super().forward_features(clips, lengths), self._read(clips))
+        visual = super().forward_features(clips, lengths)
+        tokens = self.tokenizer(fill_padding(clips, _mask(lengths, clips)))
+        return SilLangFeatures(visual, self.language(tokens))
 
     def pool_features(self, features: SilLangFeatures, lengths: Lengths) -> Tensor:
         visual, hidden = features
-        real = None if lengths is None else torch.as_tensor(lengths, device=hidden.device)
-        mask = layers.lengths_to_mask(real, hidden.shape[1])
-        return self.fusion(super().pool_features(visual, lengths), hidden, mask)
-
-    def pool_in_pieces(self, clips: Tensor, run: PieceRunner) -> Tensor:
-        hidden = self._read(clips)
-        return self.fusion(super().pool_in_pieces(clips, run), hidden)
+        return self.fusion(super().pool_features(visual, lengths), hidden, _mask(lengths, hidden))
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -126,8 +126,21 @@ class SilLang(GaitModel):
         self.language.load()
         self._pin_language_model()
 
-    def _read(self, clips: Tensor) -> Tensor:
-        return self.language(self.tokenizer(clips))
+    def check_publishable(self) -> None:
+        if Path(self.config.language_model).is_absolute():
+            raise WeightsError(
+                "this model names its language model by a local folder, which others cannot load; "
+                "load it again with language_model='<its Hub id>' before publishing it"
+            )
+
+    def embedding_options(self) -> dict[str, Any]:
+        options = super().embedding_options()
+        backbone = options.pop("backbone_options")
+        return options | {name: backbone[name] for name in backbone.keys() - TRAINING_OPTIONS}
+
+    def before_training(self, clips: Iterable[Tensor]) -> None:
+        if not self.tokenizer.fitted:
+            self.tokenizer.fit(clips)
 
     def _pin_language_model(self) -> None:
         self.config = self.config.with_options(
@@ -135,6 +148,11 @@ class SilLang(GaitModel):
             language_revision=self.language.revision,
             language_width=self.language.width,
         )
+
+
+def _mask(lengths: Lengths, x: Tensor) -> Tensor | None:
+    real = None if lengths is None else torch.as_tensor(lengths).to(x.device, non_blocking=True)
+    return layers.lengths_to_mask(real, x.shape[1])
 
 
 def _backbone(config: SilLangConfig) -> GaitModel:

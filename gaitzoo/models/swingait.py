@@ -1,7 +1,5 @@
 """SwinGait-3D (Fan et al., 2023): DeepGaitV2's first stages, then two of Video Swin."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor, nn
 
@@ -33,14 +31,13 @@ class SwinAttention(layers.WindowAttention):
 
     def __init__(self, dim: int, *, shifted: bool) -> None:
         super().__init__(dim, heads=max(dim // _HEAD_WIDTH, 1), window=_WINDOW, shifted=shifted)
-        self.reach = replace(self.reach, shortest=_WINDOW[0] + 1)
 
-    def partition(self, x: Tensor, lengths: Tensor) -> tuple[layers.Windows, Tensor]:
+    def partition(self, x: Tensor, lengths: Tensor) -> layers.Windows:
         span = self.window[0]
         long = lengths > span
         visible = torch.where(long, (lengths + span - 1) // span * span, lengths)
-        windows = layers.Windows(x, self.window, (long * self.shift[0], *self.shift[1:]), visible)
-        return windows, windows.split(x).masked_fill(windows.beyond(lengths)[..., None], 0)
+        shift = (long * self.shift[0], *self.shift[1:])
+        return layers.Windows(x, self.window, shift, visible, lengths)
 
 
 class SwinGait(GaitModel):

@@ -7,15 +7,14 @@ from pathlib import Path
 import numpy as np
 from joblib import Parallel, delayed
 
+from gaitzoo.data.manifest import PARTITION, TRUTH, claim_folder, mark_complete
 from gaitzoo.data.partition import Partition
-from gaitzoo.data.preparation import PARTITION, claim_folder, mark_complete
 from gaitzoo.errors import DatasetError, unknown
 from gaitzoo.files import StrPath, atomic_file, write_json
 from gaitzoo.progress import progress_bar
 from gaitzoo.synth.strides import Stride, read_strides
 from gaitzoo.synth.walkers import Walker
 
-TRUTH = "truth.npz"
 MAX_PEOPLE, MAX_WALKS, MAX_FRAMES, MAX_DAMAGE = 1_000_000, 1000, 250, 3
 
 

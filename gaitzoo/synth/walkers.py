@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from gaitzoo.data.align import align_frame
-from gaitzoo.data.masks import remove_specks
+from gaitzoo.data.masks import find_figure
 from gaitzoo.synth.body import Body, skin
 from gaitzoo.synth.camera import Camera, paint
 from gaitzoo.synth.damage import segment
@@ -75,7 +75,7 @@ class Walker:
 
         clip = []
         for mask, materials in zip(segment(painted, random, damage), painted, strict=True):
-            frame = align_frame(remove_specks(mask))
+            frame = align_frame(find_figure(mask).mask)
             # Where damage leaves nothing, the frame stays whole, so that each keeps its joints.
             clip.append(align_frame(segment(materials, random, 0)) if frame is None else frame)
         seen_joints = (joints - joints[:, :1]) @ camera.turn.T

@@ -1,8 +1,9 @@
 """Recipes, and the training run that follows one."""
 
-from gaitzoo.training.objective import Objective
+from gaitzoo.training.batches import Batch
+from gaitzoo.training.objective import Losses, Objective
 from gaitzoo.training.published import RECIPES
 from gaitzoo.training.recipe import Recipe
 from gaitzoo.training.run import train
 
-__all__ = ["RECIPES", "Objective", "Recipe", "train"]
+__all__ = ["RECIPES", "Batch", "Losses", "Objective", "Recipe", "train"]

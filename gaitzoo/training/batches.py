@@ -1,115 +1,111 @@
-"""From a dataset to augmented batches on the training device."""
+"""Sources of batches, and the loader that brings them to the training device."""
 
-import logging
 import signal
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, count
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
-from gaitzoo import ranks
+from gaitzoo import distributed
 from gaitzoo.data.augment import Augment
-from gaitzoo.data.clip import Omissions
 from gaitzoo.data.dataset import GaitDataset
 from gaitzoo.data.sampling import FrameSampler, PKSampler, pad_clips
-from gaitzoo.errors import DatasetError, name_some
-from gaitzoo.progress import progress_bar
 from gaitzoo.training.recipe import Recipe
 
-log = logging.getLogger(__name__)
 
-Batch = tuple[Tensor, Tensor | None, Tensor]
+@dataclass(frozen=True)
+class Batch:
+    """One rank's share of a step.
+
+    Attributes:
+        clips: ``[B, T, H, W]``.
+        lengths: ``[B]``, on the CPU; None if no clip is padded.
+        labels: ``[B]``.
+        extras: whatever else a source gives its objective.
+    """
+
+    step: int
+    clips: Tensor
+    lengths: Tensor | None
+    labels: Tensor
+    extras: dict[str, Any] = field(default_factory=dict)
+
+    def pin_memory(self) -> "Batch":
+        return replace(self, clips=self.clips.pin_memory())
+
+    def to(self, device: torch.device) -> "Batch":
+        def move(value: Any) -> Any:
+            return value.to(device, non_blocking=True) if isinstance(value, Tensor) else value
+
+        extras = {name: move(value) for name, value in self.extras.items()}
+        return replace(self, clips=move(self.clips), labels=move(self.labels), extras=extras)
 
 
-def readable(dataset: GaitDataset, progress: bool | None) -> tuple[GaitDataset, Omissions]:
-    """Open every walk once, so that a damaged one is left out now and not met hours in."""
+class Batches(Dataset[Batch]):
+    """``source[step]`` depends on the step alone, so that a run can resume anywhere."""
 
-    def check(index: int) -> tuple[int, Omissions]:
-        omissions = Omissions()
-        dataset.try_read(index, omissions)
-        return index, omissions
-
-    share = range(ranks.rank(), len(dataset), ranks.world_size())
-    with ranks.together(), ThreadPoolExecutor(min(torch.get_num_threads(), 4)) as pool:
-        checked = list(progress_bar(pool.map(check, share), "checking", len(share), progress))
-    faults = dict(
-        chain(*ranks.gather_objects([item for item in checked if item[1] != Omissions()]))
-    )
-    omissions, damaged = Omissions(), {index for index, found in faults.items() if found.clips}
-    omissions.add(*faults.values())
-    if len(damaged) == len(dataset):
-        raise omissions.nothing_left()
-    sound = [walk for index, walk in enumerate(dataset.walks) if index not in damaged]
-    return dataset.subset(sound), omissions
+    def augment(self, batch: Batch) -> Batch:
+        """Finish a batch on the training device."""
+        return batch
 
 
-def hold_out(
-    dataset: GaitDataset, people: int, seed: int
-) -> tuple[GaitDataset, GaitDataset | None]:
-    """Split off some people, each with at least two walks, for validation."""
-    walks = np.bincount(dataset.labels)
-    if people and not 2 <= people <= (walks > 1).sum():
-        raise DatasetError(
-            f"validation takes from 2 people to the {(walks > 1).sum()} who have two walks"
+class PeopleBatches(Batches):
+    """A recipe's batches of some people with some clips each."""
+
+    def __init__(self, dataset: GaitDataset, recipe: Recipe, *, seed: int, width: int) -> None:
+        self.dataset, self.padded = (
+            dataset.subset(dataset.walks),
+            not isinstance(recipe.frames, int),
         )
-    chosen = np.random.default_rng(seed).choice(np.flatnonzero(walks > 1), people, replace=False)
-    held = {dataset.people[label] for label in chosen}
-    rest = set(dataset.people) - held
-    if len(rest) < 2:
-        raise DatasetError(
-            f"training needs at least 2 people, and {dataset.root} leaves "
-            f"{name_some(rest) or 'nobody'}; expected <person>/.../<sequence> directly under it"
+        self.dataset.frames = FrameSampler(recipe.frames, recipe.ordered, recipe.skip)
+        self.sampler = PKSampler(
+            dataset.labels,
+            people=recipe.people,
+            clips=recipe.clips,
+            steps=recipe.steps,
+            seed=seed,
+            rank=distributed.rank(),
+            world_size=distributed.world_size(),
         )
-    if walks.max() == 1:
-        log.warning("everyone has a single walk; is %s one person's folder?", dataset.root)
-    return dataset.select(rest), dataset.select(held) if held else None
+        chances = recipe.perspective, recipe.flip, recipe.rotate, recipe.erase
+        self.augmentation = Augment(*chances, width, recipe.swapped_pivot)
+
+    def __getitem__(self, step: int) -> Batch:
+        draws = self.sampler.batch(step)
+        clips, lengths, labels = pad_clips([self.dataset[draw] for draw in draws])
+        seeds = [draw.seed for draw in draws]
+        return Batch(step, clips, lengths if self.padded else None, labels, {"seeds": seeds})
+
+    def augment(self, batch: Batch) -> Batch:
+        return replace(batch, clips=self.augmentation(batch.clips, batch.extras["seeds"]))
 
 
-def batches(
-    dataset: GaitDataset,
-    recipe: Recipe,
-    *,
-    start: int,
-    seed: int,
-    width: int,
-    device: torch.device,
-    workers: int,
-) -> Iterator[Batch]:
-    """Yield this rank's clips, lengths and labels for each step from ``start``."""
-    dataset = dataset.subset(dataset.walks)
-    dataset.frames = FrameSampler(recipe.frames, recipe.ordered, recipe.skip)
-    sampler = PKSampler(
-        dataset.labels,
-        people=recipe.people,
-        clips=recipe.clips,
-        steps=recipe.steps - start,
-        seed=seed,
-        start=start,
-        rank=ranks.rank(),
-        world_size=ranks.world_size(),
-    )
-    augment = Augment(
-        recipe.perspective, recipe.flip, recipe.rotate, recipe.erase, width, recipe.swapped_pivot
-    )
+@contextmanager
+def loading(
+    source: Batches, steps: range, device: torch.device, workers: int
+) -> Iterator[Iterator[Batch]]:
+    """Yield the augmented batches of these steps."""
     loader = DataLoader(
-        dataset,
-        batch_sampler=sampler,
-        collate_fn=pad_clips,
+        source,
+        batch_size=None,
+        sampler=steps,
         num_workers=workers,
         pin_memory=device.type == "cuda",
-        worker_init_fn=_ignore_interrupts,
+        worker_init_fn=_ignore_stop_requests,
     )
-    for step, (clips, lengths, labels) in zip(count(start), loader):
-        clips = augment(
-            clips.to(device, non_blocking=True), [draw.seed for draw in sampler.batch(step)]
-        )
-        yield clips, None if isinstance(recipe.frames, int) else lengths, labels.to(device)
+    batches = iter(loader)
+    try:
+        yield (source.augment(batch.to(device)) for batch in batches)
+    finally:
+        if workers:  # They ignore the SIGTERM by which Python would end them at exit.
+            batches._shutdown_workers()  # type: ignore[attr-defined]
 
 
-def _ignore_interrupts(worker: int) -> None:
-    """Ctrl-C reaches the workers too; they must live until the main process has saved."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _ignore_stop_requests(worker: int) -> None:
+    """Ctrl-C and a launcher's SIGTERM reach the workers too, which must outlive the last save."""
+    for kind in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(kind, signal.SIG_IGN)

@@ -4,6 +4,7 @@ import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,19 @@ from torch.amp import GradScaler
 from torch.optim import Optimizer
 
 from gaitzoo.errors import TrainingError, explain, name_some
-from gaitzoo.files import SCRATCH_PREFIX, atomic_file, check_version, read_versioned, write_json
+from gaitzoo.files import (
+    SCRATCH_PREFIX,
+    atomic_file,
+    check_version,
+    read_versioned,
+    write_json,
+    writing,
+)
+from gaitzoo.training.optimiser import matches, trainable
+from gaitzoo.training.recipe import Recipe
 from gaitzoo.zoo.folder import CONFIG, TENSORS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUN, CHECKPOINT, _LOCK = "run.json", "checkpoint.safetensors", ".lock"
 
 
@@ -38,7 +48,8 @@ def check_unfinished(folder: Path) -> None:
 @contextmanager
 def claim(folder: Path, identity: dict[str, Any]) -> Iterator[None]:
     """Hold ``folder`` for the run described by ``identity``, which may be there already."""
-    folder.mkdir(parents=True, exist_ok=True)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / _LOCK).acquire(timeout=0)
     except Timeout:
@@ -46,8 +57,7 @@ def claim(folder: Path, identity: dict[str, Any]) -> Iterator[None]:
     with lock:
         check_unfinished(folder)
         identity = json.loads(json.dumps({"format_version": FORMAT_VERSION, **identity}))
-        if (folder / RUN).exists():
-            _check_same_run(folder, identity)
+        _check_same_run(folder, identity)
         write_json(folder / RUN, identity)
         # Leftovers of a kill during a save. The checkpoint outlives the final one.
         (folder / TENSORS).unlink(missing_ok=True)
@@ -56,72 +66,105 @@ def claim(folder: Path, identity: dict[str, Any]) -> Iterator[None]:
         yield
 
 
-def _check_same_run(folder: Path, identity: dict[str, Any]) -> None:
+def unfinished_run(folder: Path) -> dict[str, Any]:
+    """Describe the run that has a checkpoint here. One that never reached any has nothing to lose."""
+    if not (folder / RUN).exists() or not (folder / CHECKPOINT).exists():
+        return {}
     try:
         stored = read_versioned(folder / RUN, FORMAT_VERSION)
     except ValueError as error:
         raise TrainingError(f"cannot use {folder / RUN}: {explain(error)}") from error
+    return {"validation seed": stored.get("seed", 0)} | stored  # As format 1 drew them.
+
+
+def _check_same_run(folder: Path, identity: dict[str, Any]) -> None:
+    stored = unfinished_run(folder) | {"format_version": FORMAT_VERSION}
     changes = [
         f"{key} was {stored[key]}"
-        for key, value in identity.items()
-        if stored.get(key, value) != value
+        for key in identity
+        if stored.get(key, identity[key]) != identity[key]
     ]
-    # A run that never reached a checkpoint has nothing to lose.
-    if changes and (folder / CHECKPOINT).exists():
+    if changes:
         raise TrainingError(
             f"{folder} holds a different run ({name_some(changes)}); repeat its command to resume "
             "it, or choose a new --out"
         )
 
 
-def save_checkpoint(
-    folder: Path, step: int, model: nn.Module, optimiser: Optimizer, scaler: GradScaler
-) -> None:
-    """Replace the checkpoint with the state after ``step`` updates."""
-    tensors = {f"model.{key}": tensor for key, tensor in model.state_dict().items()}
-    numbers: dict[str, Any] = {}
-    state = optimiser.state_dict()
-    for index, slots in state["state"].items():
-        for name, value in slots.items():
-            (tensors if isinstance(value, Tensor) else numbers)[f"optimiser.{index}.{name}"] = value
-    if not all(tensor.isfinite().all() for tensor in tensors.values()):
-        raise TrainingError(f"the weights hold NaN or infinity after step {step}")
-    facts = {
-        "format_version": FORMAT_VERSION,
-        "step": step,
-        "numbers": numbers,
-        "groups": state["param_groups"],
-        "scaler": scaler.state_dict(),
-    }
-    with atomic_file(folder / CHECKPOINT) as scratch:
-        tensors = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
-        save_file(tensors, scratch, {"gaitzoo": json.dumps(facts)})
+@dataclass(frozen=True)
+class State:
+    """All that changes as a run goes on."""
+
+    model: nn.Module
+    objective: nn.Module
+    optimiser: Optimizer
+    scaler: GradScaler
+
+    def save(self, folder: Path, step: int) -> None:
+        """Replace the checkpoint with the state after ``step`` updates."""
+        values = {f"model.{key}": tensor for key, tensor in self.model.state_dict().items()}
+        values |= {f"objective.{key}": t for key, t in self.objective.state_dict().items()}
+        state = self.optimiser.state_dict()
+        for index, slots in state["state"].items():
+            values |= {f"optimiser.{index}.{name}": value for name, value in slots.items()}
+        tensors = {key: value for key, value in values.items() if isinstance(value, Tensor)}
+        if not all(tensor.isfinite().all() for tensor in tensors.values()):
+            raise TrainingError(f"the weights hold NaN or infinity after step {step}")
+        facts = {
+            "format_version": FORMAT_VERSION,
+            "step": step,
+            "numbers": {key: value for key, value in values.items() if key not in tensors},
+            "groups": state["param_groups"],
+            "parameters": self._parameter_names(),
+            "scaler": self.scaler.state_dict(),
+        }
+        with atomic_file(folder / CHECKPOINT) as scratch:
+            tensors = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
+            save_file(tensors, scratch, {"gaitzoo": json.dumps(facts)})
+
+    def load(self, folder: Path, recipe: Recipe) -> int:
+        """Restore the checkpoint, if there is one, and return how many updates it had."""
+        if not (path := folder / CHECKPOINT).exists():
+            return 0
+        try:
+            with safe_open(path, "pt") as file:
+                facts = json.loads((file.metadata() or {}).get("gaitzoo", "{}"))
+            check_version(facts, FORMAT_VERSION)
+            held: dict[str, dict[str, Any]] = {"model": {}, "objective": {}, "optimiser": {}}
+            for key, value in (load_file(path) | facts["numbers"]).items():
+                owner, _, key = key.partition(".")
+                held[owner][key] = value
+            self.model.load_state_dict(held["model"])
+            self.objective.load_state_dict(held["objective"])
+            self._load_optimiser(held["optimiser"], facts, recipe)
+        except (ValueError, KeyError, RuntimeError, SafetensorError) as error:
+            raise TrainingError(f"cannot resume from {path}: {explain(error)[:300]}") from error
+        if facts["scaler"]:
+            self.scaler.load_state_dict(facts["scaler"])
+        return facts["step"]
+
+    def _load_optimiser(self, held: dict[str, Any], facts: dict[str, Any], recipe: Recipe) -> None:
+        stored_names = facts.get("parameters") or _format_1_order(self.model, recipe)
+        now = {name: index for index, name in enumerate(self._parameter_names())}
+        slots: dict[int, dict[str, Any]] = {}
+        for key, value in held.items():
+            index, _, slot = key.partition(".")
+            if (name := stored_names[int(index)]) in now:
+                own = value.clone() if torch.is_tensor(value) else value
+                slots.setdefault(now[name], {})[slot] = own
+        regrouped = stored_names != list(now)
+        groups = self.optimiser.state_dict()["param_groups"] if regrouped else facts["groups"]
+        self.optimiser.load_state_dict({"state": slots, "param_groups": groups})
+
+    def _parameter_names(self) -> list[str]:
+        names = {p: name for name, p in trainable(self.model, self.objective).items()}
+        return [names[p] for group in self.optimiser.param_groups for p in group["params"]]
 
 
-def load_checkpoint(
-    folder: Path, model: nn.Module, optimiser: Optimizer, scaler: GradScaler
-) -> int:
-    """Restore the checkpoint, if there is one, and return how many updates it had."""
-    if not (path := folder / CHECKPOINT).exists():
-        return 0
-    try:
-        with safe_open(path, "pt") as file:
-            facts = json.loads((file.metadata() or {}).get("gaitzoo", "{}"))
-        check_version(facts, FORMAT_VERSION)
-        weights, slots = {}, dict[int, dict[str, Any]]()
-        for key, value in (load_file(path) | facts["numbers"]).items():
-            owner, _, key = key.partition(".")
-            if owner == "model":
-                weights[key] = value
-            else:
-                index, _, name = key.partition(".")
-                slots.setdefault(int(index), {})[name] = (
-                    value.clone() if torch.is_tensor(value) else value
-                )
-        model.load_state_dict(weights)
-    except (ValueError, RuntimeError, SafetensorError) as error:
-        raise TrainingError(f"cannot resume from {path}: {explain(error)[:300]}") from error
-    optimiser.load_state_dict({"state": slots, "param_groups": facts["groups"]})
-    if facts["scaler"]:
-        scaler.load_state_dict(facts["scaler"])
-    return facts["step"]
+def _format_1_order(model: nn.Module, recipe: Recipe) -> list[str]:
+    """Format 1 numbers the parameters, grouped by the recipe's two patterns alone."""
+    groups: dict[tuple[bool, bool], list[str]] = {}
+    for name in trainable(model):
+        kind = matches(recipe.no_decay, name), matches(recipe.slow, name)
+        groups.setdefault(kind, []).append(name)
+    return [name for names in groups.values() for name in names]

@@ -1,46 +1,77 @@
-"""A model and its losses as one module."""
+"""What a run minimises."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from gaitzoo import ranks
+from gaitzoo import distributed
+from gaitzoo.distances import without_autocast
 from gaitzoo.losses import CenterAugmentedTripletLoss, PartCrossEntropy
 from gaitzoo.models import GaitModel
+from gaitzoo.training.batches import Batch
 from gaitzoo.training.recipe import Recipe
 
 
 class Losses(NamedTuple):
-    """``total`` carries gradients. ``spread`` is how much embeddings differ, for their size."""
+    """``total`` is minimised and ``terms`` are logged. ``embeddings`` are watched for collapse."""
 
     total: Tensor
-    triplet: Tensor
-    cross_entropy: Tensor
-    spread: Tensor
+    terms: dict[str, Tensor]
+    embeddings: Tensor
 
 
 class Objective(nn.Module):
+    """Runs the model on a batch, and returns the losses. Its own parameters are trained too."""
+
+    def forward(self, model: GaitModel, batch: Batch) -> Losses:
+        raise NotImplementedError
+
+    def adapt(self, model: GaitModel, classes: int) -> None:
+        """Give the model the classifier that this objective needs, before training."""
+        model.reset_classifier(0)
+
+
+class IdentityObjective(Objective):
     """A recipe's triplet loss, over the batches of all ranks, plus its cross-entropy."""
 
-    def __init__(self, model: GaitModel, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe) -> None:
         super().__init__()
-        self.model, self.recipe = model, recipe
+        self.recipe = recipe
         self.triplet = CenterAugmentedTripletLoss(margin=recipe.margin)
         self.cross_entropy = PartCrossEntropy(scale=recipe.scale, smoothing=recipe.smoothing)
 
-    def forward(self, clips: Tensor, lengths: Tensor | None, labels: Tensor, step: int) -> Losses:
-        """``[B, T, H, W]``, ``[B]``, ``[B]``; ``step`` tells CTL when to start."""
-        embeddings = self.model(clips, lengths).float()
-        with torch.autocast(clips.device.type, enabled=False):
-            everyone = ranks.gather_batch(embeddings)
-            started = self.recipe.ctl_start is not None and step >= self.recipe.ctl_start
-            centres = self.model.get_classifier().weight if started else None
-            triplet = self.triplet(everyone, ranks.gather_batch(labels), centres)
+    def adapt(self, model: GaitModel, classes: int) -> None:
+        needed = self.recipe.cross_entropy or self.recipe.ctl_start is not None
+        model.reset_classifier(classes if needed else 0)
+
+    def forward(self, model: GaitModel, batch: Batch) -> Losses:
+        embeddings, recipe = model(batch.clips, batch.lengths).float(), self.recipe
+        with without_autocast(embeddings):
+            everyone = distributed.gather_batch(embeddings)
+            started = recipe.ctl_start is not None and batch.step >= recipe.ctl_start
+            centres = model.get_classifier().weight if started else None
+            triplet = self.triplet(everyone, distributed.gather_batch(batch.labels), centres)
             cross_entropy = torch.zeros_like(triplet)
-            if self.recipe.cross_entropy:
-                cross_entropy = self.cross_entropy(self.model.classify(embeddings), labels)
-        everyone = everyone.detach()
-        spread = (everyone - everyone.mean(0)).norm() / everyone.norm().clamp(min=1e-30)
-        total = triplet + self.recipe.cross_entropy * cross_entropy
-        return Losses(total, triplet.detach(), cross_entropy.detach(), spread)
+            if recipe.cross_entropy:
+                cross_entropy = self.cross_entropy(model.classify(embeddings), batch.labels)
+        terms = {"triplet": triplet, "cross_entropy": cross_entropy}
+        return Losses(triplet + recipe.cross_entropy * cross_entropy, terms, everyone)
+
+
+class EmbeddingObjective(Objective):
+    """``loss(embeddings, labels)``, in float32 and over the batches of all ranks."""
+
+    def __init__(self, loss: Callable[[Tensor, Tensor], Tensor]) -> None:
+        super().__init__()
+        self.loss = loss
+
+    def forward(self, model: GaitModel, batch: Batch) -> Losses:
+        embeddings = distributed.gather_batch(model(batch.clips, batch.lengths).float())
+        with without_autocast(embeddings):
+            loss = self.loss(embeddings, distributed.gather_batch(batch.labels))
+        if not isinstance(loss, Tensor) or loss.ndim:
+            found = list(loss.shape) if isinstance(loss, Tensor) else type(loss).__name__
+            raise ValueError(f"an objective must return one number as a tensor, got {found}")
+        return Losses(loss, {}, embeddings)

@@ -18,9 +18,7 @@ _NO_AUGMENT: dict[str, Any] = {"perspective": 0, "flip": 0, "rotate": 0}
 _UNORDERED: dict[str, Any] = {"ordered": False, "skip": 0}
 _ADAM: dict[str, Any] = {"optimizer": "adam", "lr": 1e-4, "weight_decay": 0}
 _COSINE: dict[str, Any] = {"optimizer": "adamw", "schedule": "cosine", "lr": 3e-4, "min_lr": 1e-6}
-_NORMS_AND_TABLES = (
-    r"bias$|norm|neck|layer\.weight$|table$|class_tokens$|temperature$|coefficients$|exponent$"
-)
+NORMS_AND_BIASES = r"bias$|norm|neck|layer\.weight$"
 
 _STANDARD = {
     "casiab": _run(60, (20, 40, 50), 8, 16),
@@ -79,7 +77,7 @@ RECIPES = {
             "weight_decay": 0.02,
             "lr_every": 1000,
             "slow": r"^stages\.[012]\.|^head\.",
-            "no_decay": r"^stages\.[37]\.|table$|\.norm[12]\.",
+            "no_decay": r"^stages\.[37]\.|\.norm[12]\.",
         },
         {
             dataset: _run(
@@ -113,7 +111,7 @@ RECIPES = {
             "ccgr_mini": _STANDARD["ccgr_mini"],
         },
     ),
-    **_family("gaitgl_bnneck", _GAITGL | {"scale": 16}, {"grew": _GAITGL_GREW}),
+    **_family("gaitgl_bnneck", _GAITGL, {"grew": _GAITGL_GREW}),
     **_family("glgait_l", {"skip": 0}, _GLGAIT),
     **_family("sillang_gl", {"skip": 0}, _GLGAIT),
     **_family("sillang_p3d", {"skip": 0}, _GLGAIT | {"sustech1k": _STANDARD["sustech1k"]}),
@@ -122,7 +120,7 @@ RECIPES = {
         {
             **_COSINE,
             "weight_decay": 0.02,
-            "no_decay": _NORMS_AND_TABLES,
+            "no_decay": NORMS_AND_BIASES,
             "warmup_steps": 2000,
             "clip_grad": 5,
             "swapped_pivot": False,
@@ -146,7 +144,6 @@ OURS = {
     "gat_ccgr_mini",
     "gat_nano",
     "gaitbase_sustech1k",
-    "gaitgl_bnneck_grew",
     "finetune",
 }
 

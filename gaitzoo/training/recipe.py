@@ -45,7 +45,7 @@ class Recipe(Settings):
     slow_factor: Amount = 0.1
     clip_grad: Amount = 0.0
 
-    schedule: Literal["step", "cosine"] = "step"
+    schedule: Literal["step", "cosine", "linear"] = "step"
     milestones: tuple[Step, ...] = (20_000, 40_000, 50_000)
     gamma: Share = 0.1
     warmup_steps: Step = 0

@@ -6,8 +6,16 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from torch import Tensor
+
 #: Embeddings that differ by less than this share of their size, for so many steps, have collapsed.
 _COLLAPSED_SPREAD, _PATIENCE = 1e-3, 25
+
+
+def spread(embeddings: Tensor) -> Tensor:
+    """Measure how much a batch's embeddings ``[B, P, D]`` differ, for their size."""
+    x = embeddings.detach().float()
+    return (x - x.mean(0)).norm() / x.norm().clamp(min=1e-30)
 
 
 class Health:

@@ -2,20 +2,26 @@
 
 import re
 
-from huggingface_hub import ModelCardData
-
 from gaitzoo.models import GaitModel
 from gaitzoo.provenance import Provenance
 
 CARD_MARK = "<!-- Written by gaitzoo. Remove this line to keep your edits when saving again. -->"
 # The Hub rejects a card whose licence is not among its identifiers.
-_HUB_LICENCES = {"apache-2.0", "mit", "bsd-3-clause", "cc0-1.0", "cc-by-4.0", "cc-by-nc-4.0"}
+_HUB_LICENCES = re.compile(
+    r"unknown|apache-2\.0|mit|isc|zlib|unlicense|wtfpl|cc|cc0-1\.0|pddl|odbl|odc-by|gfdl|mpl-2\.0"
+    r"|cc-by(-nc)?(-sa|-nd)?-4\.0|cc-by(-nc|-sa|-nc-sa|-nc-nd)?-3\.0|cc-by(-nc|-nc-sa)?-2\.0"
+    r"|bsd(-2-clause|-3-clause(-clear)?)?|gpl(-[23]\.0)?|lgpl(-2\.1|-3\.0)?|agpl-3\.0|epl-[12]\.0"
+    r"|eupl-1\.[12]|afl-3\.0|artistic-2\.0|bsl-1\.0|ecl-2\.0|ms-pl|osl-3\.0|c-uda"
+    r"|cdla-(sharing-1|permissive-[12])\.0|openrail(\+\+)?|(creativeml|bigscience|bigcode)-openrail-m"
+)
 
 
 def model_card(model: GaitModel, architecture: str, provenance: Provenance) -> str:
     """Describe a model in Markdown, with the Hub's metadata on top."""
-    licence = (provenance.licence or "unknown").lower()
-    if provenance.terms or licence not in {"unknown", *_HUB_LICENCES}:
+    from huggingface_hub import ModelCardData
+
+    licence = "-".join((provenance.licence or "unknown").lower().split())
+    if provenance.terms or not _HUB_LICENCES.fullmatch(licence):
         licence = "other"
     metadata = ModelCardData(library_name="gaitzoo", license=licence, tags=["gait-recognition"])
     facts = {

@@ -9,7 +9,7 @@ from gaitzoo.models import GaitModel, SilLang
 from gaitzoo.models.registry import VARIANTS, find_variant
 from gaitzoo.zoo.folder import CONFIG, read_config
 from gaitzoo.zoo.table import BUNDLED, BUNDLED_BY_TAG, WEIGHTS
-from gaitzoo.zoo.tensors import skeleton
+from gaitzoo.zoo.tensors import on_meta_device
 
 _FRAMES = 30
 
@@ -55,7 +55,7 @@ def describe(name: str) -> ModelSummary:
     """Measure a model on the meta device, which needs no memory and no download."""
     variant = find_variant(name.partition(".")[0])
     weights, licence = _weights_of(variant.name)
-    model = skeleton(variant, variant.config)
+    model = on_meta_device(variant, variant.config)
     return ModelSummary(
         name=name,
         parameters=sum(parameter.numel() for parameter in model.parameters()),

@@ -2,17 +2,20 @@
 
 import logging
 import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from gaitzoo.errors import WeightsError, unknown
-from gaitzoo.files import StrPath
+from gaitzoo.files import StrPath, as_path
 from gaitzoo.models import GaitModel
 from gaitzoo.models.registry import VARIANTS, Variant, find_variant
 from gaitzoo.provenance import Provenance
-from gaitzoo.zoo import folder, hub, opengait, tensors
+from gaitzoo.zoo import checkpoint, folder, hub, opengait, tensors
 from gaitzoo.zoo.table import BUNDLED, BUNDLED_BY_TAG, OPENGAIT_TERMS, WEIGHTS
 from gaitzoo.zoo.warm_start import warm_start
 
@@ -23,26 +26,25 @@ _HUB, _LOCAL = "hf-hub:", "local-dir:"
 
 
 def create_model(
-    name: str,
+    name: StrPath,
     pretrained: bool | None = None,
     *,
     checkpoint_path: StrPath | None = None,
-    init_from: str | GaitModel | None = None,
+    init_from: StrPath | GaitModel | None = None,
     **options: Any,
 ) -> GaitModel:
     """Build a model on the CPU. With weights it comes back in evaluation mode.
 
     Args:
         name: an architecture from ``list_models``; or weights, as ``"gat_nano.synth"``,
-            ``"hf-hub:org/name@revision"`` or ``"local-dir:folder"``.
+            ``"hf-hub:org/name@revision"``, ``"local-dir:folder"`` or a model folder's path.
         pretrained: load weights. The default is no for an architecture, and yes for the rest.
-        checkpoint_path: load this OpenGait, GLGait or gaitzoo state dict.
+        checkpoint_path: load this OpenGait, GLGait or gaitzoo state dict, with its own classes.
         init_from: take the stages that fit from this model, or from the weights of this name.
         **options: fields of the family's config. Loading is strict, except that a new
             ``num_classes`` replaces the classifier and 0 removes it.
     """
-    if not is_source(name) and "." in name and name not in VARIANTS:
-        name = _tagged_source(name)
+    name = resolve(name)
     if pretrained is None:
         pretrained = is_source(name) and checkpoint_path is None and init_from is None
     if pretrained + (checkpoint_path is not None) + (init_from is not None) > 1:
@@ -52,10 +54,10 @@ def create_model(
     else:
         variant = _stored_variant(name) if is_source(name) else find_variant(name)
         if checkpoint_path is not None:
-            model = _from_checkpoint(variant, Path(checkpoint_path), options)
+            model = _from_checkpoint(variant, as_path(checkpoint_path), options)
         else:
             model = variant.build(variant.config.with_options(**options))
-    if isinstance(init_from, str):
+    if isinstance(init_from, str | os.PathLike):
         init_from = create_model(init_from, pretrained=True)
     if init_from is not None:
         warm_start(model, tensors.unwrap(init_from))
@@ -66,25 +68,34 @@ def create_model(
 
 def is_source(name: str) -> bool:
     """Say whether ``name`` points to saved weights, not to the registry."""
-    if not isinstance(name, str):
-        raise TypeError(f"expected a model name; for a folder pass 'local-dir:{name}'")
     return name.startswith((_HUB, _LOCAL))
 
 
-def as_source(name: str) -> str:
-    """Let a model folder's path stand for ``local-dir:``, where no model has that name."""
-    taken = name in VARIANTS or name in BUNDLED_BY_TAG
-    return _LOCAL + name if not taken and Path(name).is_dir() else name
-
-
-def _tagged_source(name: str) -> str:
-    """Find ``<architecture>.<tag>`` in the package, or else in the user's Hub organisation."""
+def resolve(name: StrPath) -> str:
+    """Turn a tag or a path into a source. An architecture and a source stay as they are."""
+    if not isinstance(name, str):
+        return _LOCAL + os.fspath(name)
+    if is_source(name) or name in VARIANTS:
+        return name
     if name in BUNDLED_BY_TAG:
         return f"{_LOCAL}{BUNDLED_BY_TAG[name]}"
-    architecture = name.partition(".")[0]
-    if architecture in VARIANTS and (organisation := os.environ.get(ORG_VARIABLE)):
+    if as_path(name).is_dir():
+        return _LOCAL + name
+    if re.search(r"[/\\]", name):
+        raise WeightsError(f"there is no model folder {name}; for the Hub, write {_HUB}org/name")
+    architecture, _, tag = name.partition(".")
+    if tag and architecture in VARIANTS and (organisation := os.environ.get(ORG_VARIABLE)):
         return f"{_HUB}{organisation}/{name}"
-    raise ValueError(unknown("model", name, [*BUNDLED_BY_TAG, *VARIANTS]))
+    raise ValueError(unknown("model", name, [*VARIANTS, *(BUNDLED_BY_TAG if tag else ())]))
+
+
+def check_unambiguous(name: StrPath) -> None:
+    """Refuse a name from a command line that is both a model of the zoo and a model folder here."""
+    if (name in VARIANTS or name in BUNDLED_BY_TAG) and Path(name, folder.CONFIG).exists():
+        raise ValueError(
+            f"{name} is both a model of the zoo and a model folder here; write ./{name} for the "
+            "folder, or rename it"
+        )
 
 
 def _published(name: str, options: dict[str, Any]) -> GaitModel:
@@ -110,7 +121,7 @@ def _published(name: str, options: dict[str, Any]) -> GaitModel:
 def _locate(source: str) -> tuple[Path, Callable[[], Path]]:
     """Return a source's config.json, and a function that gets the tensors beside it."""
     if source.startswith(_LOCAL):
-        root = Path(source.removeprefix(_LOCAL)).expanduser()
+        root = as_path(source.removeprefix(_LOCAL))
         return root / folder.CONFIG, lambda: root / folder.TENSORS
     repository, _, revision = source.removeprefix(_HUB).partition("@")
     config = hub.download(repository, folder.CONFIG, revision or None)
@@ -137,30 +148,43 @@ def _from_source(
             f"promises. Load it as {source!r} to use it anyway"
         )
     wanted = config.with_options(**options)
-    model = tensors.skeleton(variant, wanted.with_options(num_classes=config.num_classes))
-    tensors.fill(model, folder.read_tensors(get_tensors(), model, provenance))
-    return _finish(model, wanted.num_classes, provenance)
+    model = tensors.on_meta_device(variant, wanted.with_options(num_classes=config.num_classes))
+    path = get_tensors()
+    tensors.fill(model, state := folder.read_tensors(path, model, provenance), path)
+    provenance = provenance.with_options(seen=folder.read_seen(path))
+    changed = {name for name in options if getattr(wanted, name) != getattr(config, name)}
+    if changed & model.embedding_options().keys():
+        # Such as rope=False: the same tensors, but not the model that earned the scores.
+        provenance = provenance.inherited()
+    return _finish(model, wanted.num_classes, provenance, state)
 
 
 def _from_checkpoint(
     variant: Variant, path: Path, options: dict[str, Any], provenance: Provenance | None = None
 ) -> GaitModel:
     wanted = variant.config.with_options(**options)
-    model, state = tensors.skeleton(variant, wanted), opengait.read_checkpoint(path)
+    model, state = tensors.on_meta_device(variant, wanted), checkpoint.read_checkpoint(path)
     if opengait.is_foreign(state):
         state = opengait.convert(state, model)
         provenance = provenance or Provenance(alignment="exact", terms=(OPENGAIT_TERMS,))
-    if "num_classes" in options:
-        classifier = state.get(tensors.CLASSIFIER)
-        model.reset_classifier(0 if classifier is None else classifier.shape[-1])
+    elif path.suffix == ".safetensors":
+        provenance = Provenance(seen=folder.read_seen(path))
+    classifier = state.get(tensors.CLASSIFIER)
+    model.reset_classifier(0 if classifier is None else classifier.shape[-1])
     tensors.check_shapes(model, {key: tensor.shape for key, tensor in state.items()}, path)
-    tensors.fill(model, state)
-    return _finish(model, wanted.num_classes, provenance or Provenance())
+    tensors.fill(model, state, path)
+    classes = wanted.num_classes if "num_classes" in options else model.num_classes
+    return _finish(model, classes, provenance or Provenance(), state)
 
 
-def _finish(model: GaitModel, num_classes: int, provenance: Provenance) -> GaitModel:
+def _finish(
+    model: GaitModel, num_classes: int, provenance: Provenance, loaded: dict[str, Tensor]
+) -> GaitModel:
     if num_classes != model.num_classes:
         model.reset_classifier(num_classes)
-    # Hashed again, since loading may have changed the tensors' types.
-    model.provenance = provenance.with_options(fingerprint=tensors.fingerprint(model.state_dict()))
+    state = model.state_dict()
+    converted = any(loaded.get(key, tensor).dtype != tensor.dtype for key, tensor in state.items())
+    if converted or provenance.fingerprint is None:
+        provenance = provenance.with_options(fingerprint=tensors.fingerprint(state))
+    model.provenance = provenance
     return model

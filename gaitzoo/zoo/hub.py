@@ -2,20 +2,23 @@
 
 import logging
 import shutil
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from torch import nn
 
-from gaitzoo.errors import WeightsError, explain
-from gaitzoo.models import SilLang
+from gaitzoo.errors import GaitzooError, WeightsError, explain_hub_error, name_some
+from gaitzoo.files import read_versioned
 from gaitzoo.models.registry import VARIANTS
-from gaitzoo.zoo.folder import CARD, CONFIG, read_config, save_model
+from gaitzoo.zoo.edits import check_reloads
+from gaitzoo.zoo.folder import CARD, CONFIG, FORMAT_VERSION, read_config, save_model
 from gaitzoo.zoo.tensors import unwrap
 
 log = logging.getLogger(__name__)
+
+_WEIGHT_FILES = (".bin", ".ckpt", ".gguf", ".h5", ".msgpack", ".pt", ".pth", ".safetensors")
 
 
 def download(
@@ -24,14 +27,6 @@ def download(
     """Return a Hub file's place in the cache. With ``refresh`` off, a cached copy is final."""
     from huggingface_hub import errors, hf_hub_download
 
-    causes = {
-        errors.GatedRepoError: "the repository is gated; accept its terms and run `hf auth login`",
-        errors.RepositoryNotFoundError: "no such repository, or it is private: run `hf auth login`",
-        errors.RevisionNotFoundError: f"it has no revision {revision!r}",
-        errors.LocalEntryNotFoundError: "it is not cached, and the Hub is offline or refused it",
-        errors.EntryNotFoundError: "the repository has no such file",
-        errors.HFValidationError: "a Hub id looks like org/name",
-    }
     try:
         if not refresh:
             with suppress(errors.LocalEntryNotFoundError):
@@ -39,11 +34,9 @@ def download(
                     hf_hub_download(repository, path, revision=revision, local_files_only=True)
                 )
         return Path(hf_hub_download(repository, path, revision=revision))
-    except (OSError, errors.EntryNotFoundError, errors.HFValidationError) as error:
-        cause = next(
-            (text for kind, text in causes.items() if isinstance(error, kind)), explain(error)
-        )
-        raise WeightsError(f"cannot get {path} from {repository}: {cause}") from error
+    except Exception as error:  # The client passes on its HTTP library's own errors.
+        place = f"{repository}@{revision}" if revision else repository
+        raise WeightsError(f"cannot get {path} from {place}: {explain_hub_error(error)}") from error
 
 
 def push_to_hub(
@@ -58,16 +51,14 @@ def push_to_hub(
 ) -> str:
     """Upload what ``save_model`` writes, in one commit, and return that commit's hash.
 
-    A new repository is private unless you say otherwise, and ``revision`` names a branch. A card
-    there that ``save_model`` would keep is kept.
+    The repository must be private unless you say otherwise, and must hold no other library's
+    model. ``revision`` names a branch. A card there that ``save_model`` would keep is kept.
     """
     from huggingface_hub import HfApi, errors
 
-    repository = open_repository(model, repository, private=private)
     api = HfApi()
-    if revision:
-        api.create_branch(repository, branch=revision, exist_ok=True)
-    with TemporaryDirectory() as folder:
+    repository = open_repository(model, repository, private=private, revision=revision)
+    with TemporaryDirectory() as folder, _uploading(repository):
         with suppress(errors.RemoteEntryNotFoundError):
             shutil.copyfile(
                 api.hf_hub_download(repository, CARD, revision=revision), Path(folder, CARD)
@@ -89,19 +80,44 @@ def push_to_hub(
     return commit.oid
 
 
-def open_repository(model: nn.Module, repository: str, *, private: bool) -> str:
-    """Create the repository for a model if need be, and return its full id."""
-    from huggingface_hub import create_repo
+def open_repository(
+    model: nn.Module, repository: str, *, private: bool, revision: str | None = None
+) -> str:
+    """Create a model's repository if need be, check that it may go there, and return its full id."""
+    from huggingface_hub import CommitOperationAdd, HfApi
 
-    model = unwrap(model)
-    if isinstance(model, SilLang) and Path(model.config.language_model).is_absolute():
-        raise WeightsError(
-            "this model names its language model by a local folder, which others cannot load; "
-            "load it again with language_model='<its Hub id>' before publishing it"
-        )
+    model, api = unwrap(model), HfApi()
+    check_reloads(model)
+    model.check_publishable()
+    with _uploading(repository):
+        repository = api.create_repo(repository, private=private, exist_ok=True).repo_id
+        if private and api.model_info(repository).private is False:
+            raise WeightsError(
+                f"{repository} exists and is public; to publish there, pass private=False or --public"
+            )
+        # This uploads nothing, and is refused to a token that can only read.
+        api.preupload_lfs_files(repository, [CommitOperationAdd(CONFIG, b"{}")])
+        if revision:
+            api.create_branch(repository, branch=revision, exist_ok=True)
+        files = api.list_repo_files(repository, revision=revision)
+    if models := [name for name in files if name == CONFIG or name.endswith(_WEIGHT_FILES)]:
+        try:
+            if CONFIG not in files:
+                raise ValueError(f"it has no {CONFIG}")
+            read_versioned(download(repository, CONFIG, revision), FORMAT_VERSION)["provenance"]
+        except (ValueError, KeyError) as error:
+            raise WeightsError(
+                f"{repository} holds a model that this gaitzoo did not write ({name_some(models)}); "
+                "choose another repository"
+            ) from error
+    return repository
+
+
+@contextmanager
+def _uploading(repository: str) -> Iterator[None]:
     try:
-        return create_repo(repository, private=private, exist_ok=True).repo_id
+        yield
+    except GaitzooError:
+        raise
     except Exception as error:  # The client passes on its HTTP library's own errors.
-        raise WeightsError(
-            f"cannot create {repository}; try `hf auth login`: {explain(error)}"
-        ) from error
+        raise WeightsError(f"cannot write to {repository}: {explain_hub_error(error)}") from error

@@ -1,14 +1,10 @@
-"""Opening the checkpoints of OpenGait and GLGait."""
+"""Renaming the tensors of OpenGait's and GLGait's checkpoints."""
 
 import re
-import zipfile
-from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor
 
-from gaitzoo.errors import WeightsError
 from gaitzoo.models import GaitGL, GaitModel, GaitPart, GaitSet, GLGait, SwinGait
 
 Rules = list[tuple[str, str]]
@@ -92,28 +88,6 @@ _FAMILIES: dict[type[GaitModel], Rules] = {
         (r"^Bn\.", "head.norm."),
     ],
 }  # fmt: skip
-
-
-def read_checkpoint(path: Path) -> dict[str, Tensor]:
-    """Return the model's tensors from a ``.pt`` or ``.safetensors`` file, running none of it."""
-    if not path.is_file():
-        raise WeightsError(
-            f"no checkpoint file at {path}; for a model folder use 'local-dir:{path}'"
-        )
-    try:
-        if path.suffix == ".safetensors":
-            return load_file(path)
-        stored = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except Exception as error:  # A damaged pickle can raise nearly anything.
-        raise WeightsError(
-            f"cannot open {path}: it is cut off, is not a checkpoint, or holds code besides tensors"
-        ) from error
-    state = stored.get("model", stored) if isinstance(stored, dict) else None
-    if not isinstance(state, dict) or not all(
-        isinstance(value, Tensor) for value in state.values()
-    ):
-        raise WeightsError(f"{path} holds no state dict, neither at the top nor under 'model'")
-    return state
 
 
 def is_foreign(state: dict[str, Tensor]) -> bool:

@@ -1,5 +1,6 @@
 """Checking tensors against a model, and putting them into it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,16 +18,35 @@ CLASSIFIER = "head.classifier.weight"
 _OPTIONAL = "language.model."
 
 
+def without_wrappers(model: nn.Module) -> nn.Module:
+    """Return the module inside ``torch.compile``, DDP or ``DataParallel``, unless they are hooked."""
+    if not isinstance(model, nn.Module):
+        raise TypeError(
+            f"expected a model, as from gaitzoo.create_model, got {type(model).__name__}"
+        )
+    parallel = type(model) in (nn.DataParallel, nn.parallel.DistributedDataParallel)
+    wraps = parallel or type(model).__name__ == "OptimizedModule"
+    if not wraps or model._forward_hooks or model._forward_pre_hooks:
+        return model
+    return without_wrappers(next(model.children()))
+
+
 def unwrap(model: nn.Module) -> GaitModel:
-    """Return the model inside ``torch.compile`` or ``DistributedDataParallel``."""
-    while not isinstance(model, GaitModel):
-        inner = getattr(model, "_orig_mod", getattr(model, "module", None))
-        if inner is None:
-            raise TypeError(
-                f"expected a model from gaitzoo.create_model, got {type(model).__name__}"
-            )
-        model = inner
+    """``without_wrappers``, for jobs that need one of the zoo's models."""
+    if not isinstance(model := without_wrappers(model), GaitModel):
+        raise TypeError(f"expected a model from gaitzoo.create_model, got {type(model).__name__}")
     return model
+
+
+def check_finite(state: Mapping[str, Tensor], source: object) -> None:
+    """Refuse tensors that hold NaN or infinity, by name."""
+    if broken := [key for key, tensor in state.items() if not _is_finite(tensor)]:
+        raise WeightsError(f"{source} holds NaN or infinity in {name_some(broken)}")
+
+
+def _is_finite(tensor: Tensor) -> bool:
+    # The sum is quick, and needs no second tensor.
+    return math.isfinite(tensor.sum(dtype=torch.float32)) or bool(tensor.isfinite().all())
 
 
 def fingerprint(state: Mapping[str, Tensor]) -> str:
@@ -34,11 +54,14 @@ def fingerprint(state: Mapping[str, Tensor]) -> str:
     digest = xxhash.xxh3_128()
     for key in sorted(state.keys() - {CLASSIFIER}):
         digest.update(key.encode())
-        digest.update(state[key].detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+        tensor = state[key]
+        if tensor.dtype == torch.bfloat16:  # NumPy lacks it.
+            tensor = tensor.view(torch.int16)
+        digest.update(tensor.numpy(force=True).ravel().data)
     return digest.hexdigest()
 
 
-def skeleton(variant: Variant, config: ModelConfig) -> GaitModel:
+def on_meta_device(variant: Variant, config: ModelConfig) -> GaitModel:
     """Build a model that has shapes and no memory."""
     with torch.device("meta"), _NoRandomInit():
         return variant.build(config)
@@ -76,8 +99,9 @@ def check_shapes(model: GaitModel, shapes: Mapping[str, Sequence[int]], source: 
         raise WeightsError(f"{source} does not fit {model.name} as configured. {listed}")
 
 
-def fill(model: GaitModel, state: Mapping[str, Tensor]) -> None:
-    """Give a skeleton its tensors, strictly, in the model's own types."""
+def fill(model: GaitModel, state: Mapping[str, Tensor], source: object) -> None:
+    """Give a model on the meta device its tensors, strictly, in the model's own types."""
+    check_finite(state, source)
     model.load_frozen_parts()
     # A frozen language model's parameters are not in the state dict.
     own = model.state_dict(keep_vars=True) | dict(model.named_parameters())

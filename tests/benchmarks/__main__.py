@@ -79,7 +79,7 @@ class Benchmark:
 
     def export(self):
         import gaitzoo
-        from gaitzoo.inference.onnx.quantisation import quantise
+        from gaitzoo.runtime.onnx.quantisation import quantise
 
         for name in self.headline_models():
             self.peer_for("model", name)

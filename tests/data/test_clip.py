@@ -66,6 +66,10 @@ def test_benchmark_alignments_match_golden(case, alignment, prefix):
             - PRETREATMENT[f"{prefix}/{case}"]
         )
         assert np.abs(difference).max() <= 1
+    elif case == "zero_one_mask":  # OpenGait drops it as too faint.
+        assert torch.equal(
+            read_clip(raw, alignment=alignment), read_clip(raw * 255, alignment=alignment)
+        )
     elif alignment == "exact":
         with pytest.raises(ClipError, match="no frame shows a walker"):
             read_clip(raw, alignment=alignment)
@@ -268,7 +272,7 @@ def test_wrong_places_say_what_was_found(tmp_path):
         (MASKS[:0], "1 to 100,000 frames"),
         (MASKS - 128.0, "threshold logits"),
         (MASKS * np.nan, "NaN"),
-        (["001.png"], "frames of numbers"),
+        ([["a"]], "frames of numbers"),
         (None, "got NoneType"),
     ],
 )

@@ -1,13 +1,19 @@
 import json
+import os
 import pickle
 import shutil
+import signal
+import subprocess
+import sys
+from collections import Counter
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from gaitzoo import read_clip
-from gaitzoo.data import GaitDataset, Partition, prepare
+from gaitzoo.data import BENCHMARKS, GaitDataset, Omissions, Partition, prepare
 from gaitzoo.errors import DatasetError
 from tests.walkers import draw_walk, write_frames
 
@@ -236,9 +242,112 @@ def test_bad_partitions(text, message, tmp_path):
 def test_wrong_folders_say_what_was_found(people, tmp_path):
     (tmp_path / "walk.avi").touch()
     for root, message in [
-        (tmp_path, r"holds walk\.avi"),
+        (tmp_path, r"found walk\.avi .a video"),
         (people / "p0/walk0", "it is one clip"),
         (tmp_path / "no", "not a folder"),
     ]:
         with pytest.raises(DatasetError, match=message):
             GaitDataset(root)
+
+
+def test_every_path_is_used_or_counted(tmp_path):
+    first, *rest = map(Image.fromarray, MASKS)
+    for take in range(5):
+        write_pickle(tmp_path / f"a/walk{take}_sil.pkl", ALIGNED)
+        write_pickle(tmp_path / f"a/walk{take}_pose.pkl", np.ones((5, 17, 3)))
+        for person in "bc":
+            (tmp_path / person).mkdir(exist_ok=True)
+        np.savez_compressed(tmp_path / f"b/walk{take}.npz", MASKS)
+        first.save(tmp_path / f"b/walk{take}.png")
+        first.save(tmp_path / f"c/walk{take}.png", save_all=True, append_images=rest)
+    first.save(gif := tmp_path / "b/cut.gif", save_all=True, append_images=rest)
+    gif.write_bytes(gif.read_bytes()[:900])
+    (tmp_path / "d").symlink_to("unmounted")
+    (tmp_path / "e").mkdir()
+    (tmp_path / "e/walk.mp4").touch()
+    np.save(tmp_path / "b/._walk0.npy", MASKS)
+    dataset, omissions = GaitDataset(tmp_path), Omissions()
+    used = [
+        walk.path
+        for i, walk in enumerate(dataset.walks)
+        if dataset.try_read(i, omissions) is not None
+    ]
+    assert Counter(path.parent.name for path in used) == {"a": 5, "b": 5, "c": 5}
+    assert "cut.gif is empty, cut off" in omissions.clips[0]
+    files = {str(path) for path in tmp_path.rglob("*") if not path.is_dir()}
+    assert files - {*map(str, [*used, gif])} == dataset.omissions.unused.keys() - {
+        str(tmp_path / "e")
+    }
+    assert "a link to something that is missing" in "".join(dataset.omissions.lines())
+
+
+def test_a_view_s_name_may_run_into_the_modality(tmp_path):
+    for name in ("002-oversil-0", "003-overpar-0", "004-overpose-0"):
+        write_pickle(tmp_path / f"601/NM1/over.avi/{name}.pkl", ALIGNED)
+    assert GaitDataset(tmp_path, dataset="ccgr_mini").walks[0].path.stem == "002-oversil-0"
+
+
+@pytest.mark.parametrize("labels", [1, 1 + np.arange(64)[:, None] // 6], ids=["0/1", "parts"])
+def test_a_benchmark_s_faint_pickles_reach_the_model_white(labels, tmp_path):
+    write_pickle(tmp_path / "1/cam/seq/seq.pkl", ((ALIGNED > 127) * labels).astype(np.uint8))
+    assert np.array_equal(GaitDataset(tmp_path, dataset="gait3d")[0][0], 255 * (ALIGNED > 127))
+
+
+@pytest.mark.parametrize("name", BENCHMARKS)
+def test_every_benchmark_pickles_without_its_cache(name, tmp_path):
+    write_frames(tmp_path / "1/a/b", MASKS)
+    dataset = GaitDataset(tmp_path, dataset=name)
+    clip = dataset[0][0]
+    assert len(sent := pickle.dumps(dataset)) < clip.numel()
+    assert torch.equal(pickle.loads(sent)[0][0], clip)
+
+
+def test_prepare_keeps_the_source_s_split_unless_given_another(people, tmp_path):
+    raw, out = shutil.copytree(people, tmp_path / "raw"), tmp_path / "out"
+    (tmp_path / "other.json").write_text('{"TRAIN_SET": ["p5"], "TEST_SET": []}')
+    for own, given, expected in [
+        ("p0", None, "p0"),
+        ("p1", None, "p1"),
+        ("p1", "other.json", "p5"),
+        ("p2", None, "p5"),
+    ]:
+        (raw / "partition.json").write_text(json.dumps({"TRAIN_SET": [own], "TEST_SET": []}))
+        prepare(raw, out, partition=given and tmp_path / given, workers=1)
+        assert GaitDataset(out, split="train").people == [expected]
+
+
+def test_prepare_keeps_no_stale_or_truncated_clip(tmp_path):
+    (raw := tmp_path / "raw/a").mkdir(parents=True)
+    for path in (raw / "spoilt.npy", raw / "truncated.npy", tmp_path / "real.npy"):
+        np.save(path, MASKS)
+    (raw / "linked.npy").symlink_to(tmp_path / "real.npy")
+    prepare(raw.parent, out := tmp_path / "out", workers=1)
+    np.save(raw / "spoilt.npy", 0 * MASKS)
+    np.save(tmp_path / "real.npy", MASKS[:3])
+    os.truncate(out / "a/truncated.npy", 5000)
+    prepare(raw.parent, out, workers=1)
+    dataset = GaitDataset(out)
+    assert (names(dataset), [len(clip) for clip, _ in dataset]) == (
+        ["a/linked", "a/truncated"],
+        [3, 5],
+    )
+
+
+WORKING = """
+import os, signal, time
+from gaitzoo.workers import in_parallel
+
+def pid():
+    time.sleep(0.1)
+    return os.getpid()
+
+print(next(results := in_parallel(pid, [()] * 1000, 2)), flush=True)
+os.kill(os.getpid(), signal.SIGTERM)
+"""
+
+
+@pytest.mark.slow
+def test_workers_end_with_their_parent():
+    # They hold the pipe open, so this returns only once they are gone.
+    done = subprocess.run([sys.executable, "-c", WORKING], capture_output=True, timeout=30)
+    assert (done.returncode, done.stdout.strip().isdigit()) == (-signal.SIGTERM, True)

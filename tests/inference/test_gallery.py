@@ -1,5 +1,9 @@
+import copy
 import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -8,6 +12,7 @@ import gaitzoo
 from gaitzoo import Gallery
 from gaitzoo.errors import ClipError, GalleryError
 from tests.helpers import ROOT, clips, tiny
+from tests.walkers import draw_walk
 
 
 @pytest.fixture
@@ -32,31 +37,152 @@ def test_identify_ranks_people_by_their_nearest_clip_and_claims_nothing(gallery,
     assert (verdict.accepted, bool(verdict)) == (None, False)
 
 
-def test_calibration_accepts_the_enrolled_and_lapses_when_the_gallery_grows(gallery, people):
-    with pytest.raises(GalleryError, match=r"6 clips are too few .* 0\.01, which needs 149"):
+def test_each_outcome_has_its_own_verdict(gallery, people):
+    known, stranger = people / "p1/walk0", draw_walk(3, 20)
+    assert gallery.identify(known).verdict == "uncalibrated"
+    with pytest.raises(GalleryError, match=r"6 clips of 3 people are too few .* support 0\.21 or"):
         gallery.calibrate(0.01)
-    gallery.calibrate(0.25, strangers=[people / "p3/walk0"])
-    assert gallery.identify(people / "p1/walk0").person == "p1"
-    assert gallery.verify(people / "p1/walk0", "p1")
-    assert gallery.verify(people / "p1/walk0", "p2").accepted is False
-    assert gallery.identify(people / "p3/walk0").person is None
-    gallery.add("p4", people / "p4/walk0")
-    assert gallery.threshold is None
+    gallery.calibrate(0.21, strangers=[stranger, stranger[:9]])
+    results = [gallery.identify(clip) for clip in (known, stranger, stranger[:9], draw_walk(1, 5))]
+    assert [(result.person, result.verdict) for result in results] == [
+        ("p1", "match"),
+        (None, "unknown"),
+        (None, "too short"),
+        (None, "too short"),
+    ]
+    assert gallery.verify(known, "p1")
+    assert gallery.verify(stranger, "p2").accepted is False
+    assert gallery.verify(draw_walk(1, 5), "p1").accepted is None
 
 
-@pytest.mark.parametrize("enrolled", [4, 100])
-def test_strangers_pass_at_about_the_calibrated_rate(enrolled):
-    model, rates = tiny(parts=1), []
-    for _ in range(20):
-        gallery = Gallery(model)
-        gallery.add_embeddings(
-            [f"p{index % enrolled}" for index in range(400)], torch.randn(400, 1, 8)
-        )
+def crowd(people, clips, spread=0.25):
+    """Names and embeddings [N, 1, 8] of people whose clips cluster."""
+    points = torch.randn(people, 1, 1, 8) + spread * torch.randn(people, clips, 1, 8)
+    return [f"p{index // clips}" for index in range(people * clips)], points.flatten(0, 1)
+
+
+@pytest.fixture(scope="module")
+def flat():
+    return gaitzoo.Embedder(tiny(parts=1))
+
+
+@pytest.mark.parametrize(
+    ("people", "each", "rate", "trials"),
+    [(5, 6, 0.05, 200), (10, 12, 0.02, 200), (50, 3, 0.01, 60), (500, 2, 0.05, 6)],
+)
+def test_strangers_pass_at_most_at_the_rate_and_most_known_people_do(
+    people, each, rate, trials, flat
+):
+    strangers, known = [], []
+    for _ in range(trials):
+        gallery, (names, points) = Gallery(flat), crowd(people, each + 1, 0.12)
+        enrolled = torch.arange(len(points)) % (each + 1) > 0
+        gallery.add_embeddings(np.array(names)[enrolled], points[enrolled].numpy())
+        gallery.calibrate(rate)
+        strangers += [result.person is not None for result in gallery.search(crowd(400, 1)[1], 1)]
+        known += [result.person is not None for result in gallery.search(points[~enrolled], 1)]
+    assert 0.1 * rate < np.mean(strangers) <= rate
+    assert np.mean(known) > 0.7
+
+
+def test_the_rate_is_met_again_after_a_change_and_a_reload(flat, tmp_path):
+    (names, points), gallery, fresh = crowd(30, 2), Gallery(flat), Gallery(flat)
+    gallery.add_embeddings(names[:20], points[:20])
+    first = gallery.calibrate(0.1)
+    gallery.save(tmp_path / "g")
+    gallery = Gallery.load(tmp_path / "g")
+    gallery.add_embeddings(names[20:], points[20:])
+    fresh.add_embeddings(names, points)
+    assert gallery.threshold == fresh.calibrate(0.1) != first
+    for person in gallery.people[2:]:  # Too few to calibrate, and fewer accept no more strangers.
+        gallery.remove(person)
+    assert gallery.threshold == fresh.threshold
+
+
+def test_one_walk_cannot_be_two_people(flat):
+    (names, points), gallery = crowd(20, 2), Gallery(flat)
+    gallery.add_embeddings(names, points)
+    gallery.add_embeddings("p0", points[:2])
+    for twice in (
+        torch.cat([points[:1] + 9, points[5:6] * (1 + 1e-6)]),
+        points[:1].repeat(2, 1, 1) + 9,
+    ):
+        with pytest.raises(GalleryError, match="one walk cannot be both 'y' and"):
+            gallery.add_embeddings(["x", "y"], twice)
+    assert len(gallery) == 40
+    gallery.add_embeddings("re-encoded", points[5:6] + 0.01)
+    with pytest.raises(GalleryError, match=r"(p2.*re-encoded|re-encoded.*p2).*one walk"):
         gallery.calibrate(0.1)
-        rates += [
-            result.person is not None for result in gallery.search(torch.randn(500, 1, 8), k=1)
-        ]
-    assert sum(rates) / len(rates) == pytest.approx(0.1, abs=0.02)
+
+
+def test_threads_never_mix_people_up(flat):
+    (names, points), gallery = crowd(400, 1), Gallery(flat)
+
+    def work(first):
+        for index in range(first, len(names), 4):
+            gallery.add_embeddings(names[index], points[index : index + 1])
+            assert gallery.search(points[index : index + 1], 1)[0].ranking[0].person == names[index]
+            if index % 3 == 0:
+                gallery.remove(names[index])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+    found = [result.ranking[0] for result in gallery.search(points, 1)]
+    assert [match.person for match in found if not match.distance] == [
+        name for index, name in enumerate(names) if index % 3
+    ]
+
+
+def test_embeddings_from_inference_mode_and_copies(flat):
+    (names, points), gallery = crowd(3, 1), Gallery(flat)
+    with torch.inference_mode():
+        gallery.add_embeddings(names[:2], points[:2].clone())
+        gallery.remove("p1")
+    gallery.add_embeddings(names[2:], points[2:].requires_grad_())
+    assert copy.deepcopy(gallery).people == ["p0", "p2"]
+
+
+def test_frames_are_one_walk_and_no_clips_are_an_error(gallery, people):
+    gallery.add("p3", (people / "p3/walk0").glob("*.png"))
+    gallery.add("p4", draw_walk(4)[:, None])
+    assert gallery.clip_counts() == {"p0": 2, "p1": 2, "p2": 2, "p3": 1, "p4": 1}
+    assert gallery.identify(people / "p3/walk0").ranking[0].distance == 0
+    for clips_given, message in [(people.glob("*.tpyo"), "no clips"), (draw_walk(5, 2), "2 frame")]:
+        with pytest.raises(GalleryError, match=message):
+            gallery.add("p5", clips_given)
+
+
+def test_a_removed_person_survives_in_no_leftover_link_or_stale_copy(gallery, tmp_path):
+    real, link = tmp_path / "store/real", tmp_path / "link"
+    gallery.save(real)
+    link.symlink_to(real)
+    (tmp_path / "store/.partial-killed").mkdir()
+    shutil.copy(real, tmp_path / "store/.partial-killed")
+    one, other = Gallery.load(link), Gallery.load(real)
+    one.remove("p1")
+    one.save(link)
+    with pytest.raises(GalleryError, match="has changed since"):
+        other.save(real)
+    assert link.is_symlink()
+    assert list(real.parent.iterdir()) == [real]
+    assert Gallery.load(real).people == ["p0", "p2"]
+
+
+def test_a_save_drops_nobody_unless_told_to(gallery, tmp_path):
+    gallery.save(path := tmp_path / "g")
+    with pytest.raises(GalleryError, match=r"lacks \(p0, p1, p2\)"):
+        Gallery(gallery.model).save(path)
+    Gallery(gallery.model).save(path, overwrite=True)
+    assert Gallery.load(path).people == []
+
+
+def test_a_zeroed_tail_is_damage_in_either_format(gallery, tmp_path):
+    gallery.save(tmp_path / "2")
+    shutil.copy(ROOT / "tests/stored/gallery-1.safetensors", tmp_path / "1")
+    for path in tmp_path.iterdir():
+        path.write_bytes(path.read_bytes()[:-16] + bytes(16))
+        with pytest.raises(GalleryError, match="damaged"):
+            Gallery.load(path)
 
 
 def test_saving_is_private_and_a_removed_person_is_gone(gallery, people, tmp_path):
@@ -86,13 +212,14 @@ def test_other_weights_are_refused(gallery, people, tmp_path):
     ]:
         with pytest.raises(GalleryError, match=f"other weights .differing in {difference}"):
             Gallery.load(path, other)
-    gallery.model.head.fc.weight.data += 1
-    with pytest.raises(GalleryError, match="other weights"):
-        gallery.identify(people / "p0/walk0")
+    gallery.model.stages[1].mlp[1] = torch.nn.ReLU()
+    with pytest.raises(GalleryError, match="it was edited"):
+        Gallery.load(path, gallery.model)
+    assert gallery.identify(people / "p0/walk0").ranking[0].distance == 0  # It has a snapshot.
 
 
 def test_other_files_are_neither_opened_nor_replaced(gallery, tmp_path):
-    save_file({}, tmp_path / "newer", {"gaitzoo.gallery": json.dumps({"format_version": 2})})
+    save_file({}, tmp_path / "newer", {"gaitzoo.gallery": json.dumps({"format_version": 3})})
     (tmp_path / "notes").write_text("my notes")
     for name, message in [("newer", "newer gaitzoo"), ("notes", "not a gallery")]:
         with pytest.raises(GalleryError, match=message):

@@ -113,9 +113,6 @@ def test_long_range_mixer_matches_loops():
             ]
             outputs.append(torch.cat(heads) @ mixer.projection.weight[part])
         expected.append(torch.stack(outputs).amax(0))
-    torch.testing.assert_close(
-        mixer.over_pieces(iter(x.split([1, 4, 2], 1)))[0], torch.stack(expected)
-    )
     assert_same_with_gradients(mixer(x)[0], torch.stack(expected), [x, *mixer.parameters()])
 
 

@@ -1,12 +1,9 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given
-from hypothesis import strategies as st
 from torch import nn
 
 from gaitzoo import layers
-from gaitzoo.layers.cpu import winograd
 from tests.helpers import assert_near, scramble
 
 KERNELS = [(1, 3, 3), (3, 1, 1), (3, 3, 3), (1, 1, 3), (3, 3, 1)]
@@ -19,38 +16,13 @@ def direct(x, weight, stride=1):
     )
 
 
-@given(
-    kernel=st.sampled_from(KERNELS),
-    shape=st.tuples(st.integers(1, 3), st.integers(1, 14), st.integers(1, 9), st.integers(1, 9)),
-    working_set=st.sampled_from([1, 5000, 10**7]),
-)
-def test_winograd_matches_direct_convolution_and_its_gradients(kernel, shape, working_set):
-    x, weight = (
-        torch.randn(*shape, 5, requires_grad=True),
-        torch.randn(7, 5, *kernel, requires_grad=True),
-    )
-    expected = direct(x, weight)
-    probe = torch.randn_like(expected)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(winograd, "_LARGEST_SET", working_set)
-        actual = winograd.Convolution.apply(x, weight)
-        gradients = torch.autograd.grad(actual, (x, weight), probe.float())
-    assert_near(actual, expected)
-    for gradient, wanted in zip(
-        gradients, torch.autograd.grad(expected, (x, weight), probe), strict=True
-    ):
-        assert_near(gradient, wanted)
-
-
-@pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("stride", [(1, 1, 1), (1, 2, 2)])
 @pytest.mark.parametrize("kernel", KERNELS)
-def test_conv_is_conv3d_in_every_form(kernel, stride, training):
-    conv = layers.Conv(128, 128, kernel=kernel, stride=stride, norm=None, bias=True).train(training)
+def test_conv_is_conv3d_in_every_form(kernel, stride):
+    conv = layers.Conv(128, 128, kernel=kernel, stride=stride, norm=None, bias=True)
     x = torch.randn(2, 5, 6, 4, 128)
     expected = direct(x, scramble(conv).weight, stride) + conv.bias
     shortcut = torch.randn(expected.shape)
-    assert conv.suits_winograd() == (stride == (1, 1, 1))
     assert_near(conv(x, None, shortcut), (expected + shortcut).relu())
 
 
@@ -110,6 +82,18 @@ def test_position_tables():
             deep.table.flatten(1).T[None], length, mode="linear", align_corners=True
         )
         assert_near(clip[:length].flatten(1), expected[0].T)
+
+
+def test_ordinary_modules_sit_among_blocks_and_the_mask_follows_a_stride():
+    class Counts(nn.Module):
+        def forward(self, x, mask=None):
+            self.lengths = mask.sum(1).tolist()
+            return x
+
+    thirds = layers.Stack(layers.Conv(2, 2, kernel=(3, 1, 1), stride=(3, 1, 1)))
+    stack = layers.Stack(nn.Dropout(), thirds, nn.Linear(2, 3), Counts())
+    y = stack(torch.randn(2, 9, 4, 4, 2), layers.lengths_to_mask(torch.tensor([9, 5]), 9))
+    assert (y.shape, stack[-1].lengths) == ((2, 3, 4, 4, 3), [3, 1])
 
 
 def test_blocks_compose_in_a_plain_sequential():

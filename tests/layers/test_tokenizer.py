@@ -50,13 +50,6 @@ def test_fit_refuses_blank_clips():
         ContourVelocityTokenizer(8).fit([torch.zeros(3, 64, 44)])
 
 
-def test_long_clips_in_pieces_keep_their_velocity():
-    tokenizer, clip = ContourVelocityTokenizer(8), torch.rand(1, 520, 64, 44)
-    with torch.no_grad():
-        pieces = tokenizer(clip)
-    assert_near(pieces, tokenizer(clip))
-
-
 @pytest.mark.parametrize(
     ("options", "tokens"),
     [({}, 5632), ({"velocity": False}, 2816), ({"vocabulary": (32, 22)}, 1408)],

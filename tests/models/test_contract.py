@@ -4,7 +4,6 @@ import copy
 import io
 import pickle
 import re
-from functools import partial
 
 import pytest
 import torch
@@ -13,9 +12,7 @@ from timm.models import group_parameters
 from torch.nn.parallel import DistributedDataParallel
 
 import gaitzoo
-from gaitzoo.inference.pieces import run_in_pieces
-from gaitzoo.inference.tuning import tune
-from gaitzoo.losses import PartCrossEntropy
+from gaitzoo.losses import PartCrossEntropy, TripletLoss
 from tests.helpers import FAMILIES, assert_near, clips, scramble, tiny
 
 #: Variants whose layers differ from those of their family's first name.
@@ -102,6 +99,10 @@ def test_types_and_widths_agree(model):
     expected = model(x)
     assert_near(model(x / 255), expected)
     assert_near(model(x[..., 32 - width // 2 : 32 + width // 2]), expected)
+    body = x > 127
+    for masks in (body.byte(), body.long() * 7, body.float() * 255, body.byte() / 255):
+        assert_near(model(masks), model(body))
+    assert_near(model(torch.cat([x[:1] / 255, x[1:].float()])), expected)
     narrow = x[..., 14:50]
     assert_near(model(narrow), model(torch.nn.functional.pad(narrow, (14, 14))))
 
@@ -150,12 +151,43 @@ def test_padding_changes_nothing_in_training(model):
 
 
 @torch.no_grad()
-@pytest.mark.parametrize(("frames", "piece"), [(9, 1), (23, 12), (34, 20), (61, 32)])
-def test_pieces_equal_the_whole(model, frames, piece):
-    x = torch.rand(1, frames, 64, 64).round()
-    for each in (model, tune(model)):  # Only tuned convolutions carry their context over.
-        pooled = each.pool_in_pieces(x, partial(run_in_pieces, frames=piece))
-        assert_near(model.head(pooled), model(x))
+@pytest.mark.parametrize("last", [None, 12])
+def test_a_stream_equals_forward_at_every_moment(model, last):
+    walk, stream = clips(1, 43)[0], gaitzoo.Embedder(model).stream(last)
+    for count, frame in enumerate(walk, start=1):
+        assert stream.push(frame)
+        if count in (1, 2, 8, 9, 17, 30, 43):
+            kept = walk[:count][-(last or count) :]
+            assert len(stream) == len(kept)
+            assert_near(stream.embedding(), model(kept[None])[0], 1e-4)
+
+
+def test_second_derivatives_and_torch_func(model):
+    model, x = model.double(), (0.1 + 0.8 * torch.rand(2, 4, 64, 64)).double()
+    weights = {name: p.detach() for name, p in model.named_parameters() if p.requires_grad}
+    name, direction = next(iter(weights)), torch.randn_like(next(iter(weights.values())))
+
+    def loss(weight, clips=x):
+        return torch.func.functional_call(model, {name: weight}, (clips,)).square().sum()
+
+    weight = weights[name].clone().requires_grad_()
+    (first,) = torch.autograd.grad(loss(weight), weight, create_graph=True)
+    (second,) = torch.autograd.grad(first, weight, direction)
+    assert_near(torch.func.grad(loss)(weights[name]), first)
+    assert_near(torch.func.jvp(torch.func.grad(loss), (weights[name],), (direction,))[1], second)
+    each = torch.func.vmap(torch.func.grad(loss), (None, 0))(weights[name], x[:, None])
+    assert_near(each.sum(0), first)
+
+
+@once_a_family
+def test_a_padded_training_step_never_reads_a_value_on_the_host(model):
+    """The meta device has no values, so whatever would wait for a GPU fails there."""
+    if hasattr(model, "language"):
+        model.language = torch.nn.Identity()
+    x = torch.empty(4, 6, 64, 64, dtype=torch.uint8, device="meta")
+    embeddings = model.to("meta").train()(x, torch.tensor([6, 4, 5, 3]))
+    TripletLoss()(embeddings, torch.empty(4, dtype=torch.long, device="meta")).backward()
+    assert gaitzoo.distance(embeddings, embeddings).shape == (4, 4)
 
 
 @torch.no_grad()
@@ -219,7 +251,9 @@ def test_autocast(model):
 def test_compiles_as_one_graph(model):
     torch.compiler.reset()
     x, lengths = clips(2, 6), torch.tensor([6, 4])
-    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
+    compiled = torch.compile(model.train(), backend="aot_eager", fullgraph=True)
+    for part in model.modules():  # Compiled dropout draws other numbers.
+        vars(part).update({"drop_path": 0} if hasattr(part, "drop_path") else {})
     assert_near(gradients(model, x, lengths, wrapper=compiled), gradients(model, x, lengths), 1e-3)
 
 
@@ -250,6 +284,5 @@ def test_cuda_agrees_with_the_cpu(model, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     walks = [clips(1, frames, seed=frames)[0] for frames in (7, 30, 61, 1100)]
     expected = gaitzoo.embed(model, walks)
-    assert_near(gaitzoo.embed(model.cuda(), walks).cpu(), expected, 1e-4)
-    with torch.autocast("cuda", torch.float16):
-        assert_near(gaitzoo.embed(model, walks).cpu(), expected, 0.05)
+    assert_near(gaitzoo.embed(model.cuda(), walks, precision="float32").cpu(), expected, 1e-4)
+    assert_near(gaitzoo.embed(model, walks).cpu(), expected, 0.05)

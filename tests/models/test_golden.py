@@ -61,8 +61,7 @@ def test_another_architecture_is_refused_with_its_keys(tmp_path):
         gaitzoo.create_model("gaitbase_sustech1k", checkpoint_path=path)
     with pytest.raises(WeightsError, match=r"missing: stages\.2\.1\.conv1\.weight"):
         gaitzoo.create_model("deepgaitv2_p3d_gait3d", checkpoint_path=path)
-    with pytest.raises(WeightsError, match=r"head\.classifier\.weight is \[16, 256, 250\]"):
-        gaitzoo.create_model("deepgaitv2_p3d_ccpg", checkpoint_path=path)
+    assert gaitzoo.create_model("deepgaitv2_p3d_ccpg", checkpoint_path=path).num_classes == 250
     for name in ("gat_nano", "swingait_ccpg", "gaitpart_casiab"):
         with pytest.raises(WeightsError, match=f"does not fit {name}"):
             gaitzoo.create_model(name, checkpoint_path=path)

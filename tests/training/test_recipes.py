@@ -5,10 +5,12 @@ import torch
 
 import gaitzoo
 from gaitzoo.losses import CenterAugmentedTripletLoss, TripletLoss
-from gaitzoo.training import RECIPES, Objective, Recipe
+from gaitzoo.training import RECIPES, Batch, Recipe
+from gaitzoo.training.muon import orthogonal
+from gaitzoo.training.objective import IdentityObjective
 from gaitzoo.training.optimiser import Schedule, create_optimiser
 from gaitzoo.training.recipe import read_overrides
-from tests.helpers import clips, tiny
+from tests.helpers import FAMILIES, clips, tiny
 
 
 def test_every_model_has_a_recipe():
@@ -76,12 +78,38 @@ def test_gat_warms_up_and_spares_its_tables():
     assert Schedule(optimiser, recipe).set_step(999) == pytest.approx(recipe.lr / 2)
 
 
+@pytest.mark.parametrize("name", FAMILIES)
+def test_no_recipe_decays_what_the_model_exempts(name, language_model):
+    model = tiny(name, language_model)
+    groups = create_optimiser(model, RECIPES[name].with_options(weight_decay=0.1)).param_groups
+    decay = {p: group["weight_decay"] for group in groups for p in group["params"]}
+    assert not any(decay[model.get_parameter(key)] for key in model.no_weight_decay())
+    assert decay[model.head.fc.weight] == 0.1
+
+
+def test_gaitgl_keeps_its_logit_scale_with_bnneck():
+    assert RECIPES["gaitgl_bnneck_grew"].scale == 1
+
+
+@pytest.mark.parametrize("shape", [(20, 50), (50, 20)])
+def test_muon_s_update_is_near_the_polar_factor(shape):
+    matrix = torch.randn(shape)
+    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+    scales = left.T @ orthogonal(matrix) @ right.T
+    torch.testing.assert_close(scales, scales.diag().diag(), atol=1e-3, rtol=0)
+    assert 0.6 < scales.diag().min() < scales.diag().max() < 1.25
+
+
 def test_ctl_starts_at_its_step():
     model, x, labels = tiny(), clips(4), torch.tensor([0, 0, 1, 1])
-    objective = Objective(model, Recipe(ctl_start=3))
+    objective = IdentityObjective(Recipe(ctl_start=3))
     centred = CenterAugmentedTripletLoss()(model(x), labels, model.get_classifier().weight)
-    assert objective(x, None, labels, 2).triplet == TripletLoss()(model(x), labels) != centred
-    assert objective(x, None, labels, 3).triplet == centred
+    assert (
+        objective(model, Batch(2, x, None, labels)).terms["triplet"]
+        == TripletLoss()(model(x), labels)
+        != centred
+    )
+    assert objective(model, Batch(3, x, None, labels)).terms["triplet"] == centred
 
 
 def test_toml_as_editors_save_it(tmp_path):

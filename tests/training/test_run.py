@@ -163,6 +163,38 @@ def test_a_kill_during_a_save_ends_in_the_same_weights(
     assert not list(tmp_path.glob(".partial*"))
 
 
+TERMINATED = """
+import os, signal, sys, time, gaitzoo
+from gaitzoo.training import loop
+from tests.training.test_run import GAT
+
+update = loop.Trainer._update
+
+def update_and_stop(self, batch):
+    if self.step == 2:
+        os.killpg(0, signal.SIGTERM)
+        time.sleep(0.5)
+    return update(self, batch)
+
+loop.Trainer._update = update_and_stop
+gaitzoo.train("gat_nano", sys.argv[1], sys.argv[2], **GAT, workers=2)
+"""
+
+
+@pytest.mark.slow
+def test_sigterm_to_the_whole_group_saves(people, tmp_path):
+    done = python("-c", TERMINATED, people, tmp_path, check=False, start_new_session=True)
+    assert "resumes after step 3" in done.stderr
+    assert (tmp_path / "checkpoint.safetensors").exists()
+
+
+def test_every_seed_validates_on_the_same_people(people, tmp_path):
+    runs = [
+        train(people, tmp_path / f"{s}", steps=1, validation_people=2, seed=s) for s in range(3)
+    ]
+    assert len({model.provenance.seen for model in runs}) == 1
+
+
 def test_nothing_is_overwritten(people, unbroken, tmp_path):
     (tmp_path / "thesis.tex").touch()
     for out, message in [(unbroken, "finished model"), (tmp_path, r"other files \(thesis\.tex\)")]:
@@ -212,7 +244,7 @@ def test_running_out_of_memory_names_the_ways_out(people, tmp_path, monkeypatch)
     def overflow(*_):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(loop.Objective, "forward", overflow)
+    monkeypatch.setattr(loop.IdentityObjective, "forward", overflow)
     with pytest.raises(TrainingError, match="--grad-checkpointing"):
         train(people, tmp_path)
 

@@ -1,9 +1,12 @@
+import argparse
 import json
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from huggingface_hub import ModelCard
+from torch import nn
 
 import gaitzoo
 from gaitzoo.errors import WeightsError
@@ -136,6 +139,115 @@ def test_direct_half_precision_and_compiled_models_save(tmp_path):
     model = GaT(GaTConfig(**TINY_GAT)).half()
     gaitzoo.save_model(torch.compile(model), tmp_path)
     assert_near(load(tmp_path)(clips()), model.float().eval()(clips()))
+
+
+def relu(model):
+    model.stages[1].mlp[1] = nn.ReLU()
+
+
+def subclass(model):
+    model.__class__ = type("Mine", (GaT,), {})
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (relu, r"stages\.1\.mlp\.1 is ReLU, not GELU"),
+        (subclass, "the model is Mine, not GaT"),
+        (
+            lambda model: setattr(model.stages[1].attention, "rope", nn.Identity()),
+            "rope is Identity",
+        ),
+        (lambda model: setattr(model.stages[1].norm1, "eps", 0.1), "eps is 0.1"),
+        (lambda model: setattr(model, "input_size", (64, 64)), "input_size is"),
+        (lambda model: model.stages.append(nn.Linear(24, 24)), "was added"),
+        (
+            lambda model: model.pool.register_forward_hook(lambda _, i, out: 2 * out),
+            "pool is hooked",
+        ),
+    ],
+)
+def test_an_edited_model_is_refused_before_saving_or_training(change, message, people, tmp_path):
+    change(model := tiny())
+    for job in (gaitzoo.save_model, lambda model, out: gaitzoo.train(model, people, out)):
+        with pytest.raises(WeightsError, match=rf"{message}.*models\.register"):
+            job(model, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_changes_that_leave_the_embedding_alone_save(tmp_path):
+    model = nn.SyncBatchNorm.convert_sync_batchnorm(tiny())
+    model.stages[1].drop_path = 0.3
+    model.pool.register_forward_hook(lambda *_: None)
+    assert torch.equal(load(gaitzoo.save_model(model, tmp_path))(clips()), model(clips()))
+
+
+def test_another_option_loses_the_scores(saved):
+    assert (
+        load(saved, drop_path=0.2).provenance.scores,
+        load(saved, rope=False).provenance.scores,
+    ) == ({"Rank-1": 50}, {})
+
+
+def test_nan_neither_saves_nor_loads(saved, tmp_path):
+    model = load(saved)
+    model.pool.temperature.data[0] = torch.nan
+    torch.save(model.state_dict(), tmp_path / "run.pt")
+    for job in (
+        lambda: gaitzoo.save_model(model, saved),
+        lambda: load(saved, checkpoint_path=tmp_path / "run.pt"),
+    ):
+        with pytest.raises(WeightsError, match=r"NaN or infinity in pool\.temperature"):
+            job()
+
+
+class Settings(dict):
+    pass
+
+
+CHECKPOINTS = {
+    "parallel": lambda model: nn.DataParallel(model).state_dict(),
+    "compiled": lambda model: {"model": nn.DataParallel(torch.compile(model)).state_dict()},
+    "lightning": lambda model: {
+        "state_dict": nn.ModuleDict({"net": model, "loss": nn.Linear(1, 1)}).state_dict(),
+        "hyper_parameters": Settings(path=ROOT, args=argparse.Namespace(lr=1)),
+    },
+    "numpy": lambda model: {
+        "weights": model.state_dict(),
+        "best": np.float64(1),
+        "curve": np.ones(3),
+    },
+}
+
+
+@pytest.mark.parametrize("kind", CHECKPOINTS)
+def test_ordinary_checkpoints_load_with_their_own_classes(kind, saved, tmp_path):
+    torch.save(CHECKPOINTS[kind](model := tiny(num_classes=9)), tmp_path / "run.pt")
+    loaded = load(saved, checkpoint_path=tmp_path / "run.pt")
+    torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+def test_a_git_lfs_pointer_is_named(saved):
+    (saved / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\nsize 9")
+    shutil.copy(saved / "model.safetensors", saved / "run.pt")
+    for options in ({}, {"checkpoint_path": saved / "run.pt"}):
+        with pytest.raises(WeightsError, match="Git LFS pointer"):
+            load(saved, **options)
+
+
+@pytest.mark.parametrize("licence", ["cc-by-nc-sa-4.0", "GPL-3.0", "openrail++", "CC BY 4.0"])
+def test_the_card_keeps_a_licence_that_the_hub_knows(licence, tmp_path):
+    gaitzoo.save_model(tiny(), tmp_path, licence=licence)
+    assert ModelCard.load(tmp_path / "README.md").data.license == licence.lower().replace(" ", "-")
+
+
+def test_a_tilde_is_home_for_writers_too(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    gaitzoo.save_model(tiny(), "~/model")
+    gaitzoo.Gallery(model := gaitzoo.create_model("~/model")).save("~/gallery")
+    assert len(gaitzoo.Gallery.load("~/gallery", model)) == 0
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
 
 
 def test_format_1_still_opens(tmp_path):

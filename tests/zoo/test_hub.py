@@ -82,12 +82,53 @@ def test_failures_name_their_cause(hub):
         "org/absent": "no such repository",
         "org/gated": "gated; accept",
         "org/empty": "no such file",
-        "org/empty@v9": "no revision 'v9'",
+        "org/empty@v9": "org/empty@v9: it has no such revision",
         "a/b/c": "looks like org/name",
     }
     for source, cause in causes.items():
         with pytest.raises(WeightsError, match=cause):
             gaitzoo.create_model(f"hf-hub:{source}")
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (403, "forbidden"),
+        (404, "HTTP 404"),
+        (429, "limiting"),
+        (503, "server failed"),
+        ("drop", "broke"),
+    ],
+)
+def test_http_faults_are_not_called_offline(fault, cause, hub, monkeypatch):
+    gaitzoo.push_to_hub(tiny(), "org/model")
+    hub.fault = fault
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    with pytest.raises(WeightsError, match=cause):
+        gaitzoo.create_model("hf-hub:org/model")
+
+
+def test_a_push_neither_publishes_nor_overwrites_unasked(hub, people, tmp_path):
+    hub.put("org/public", {}, private=False)
+    hub.put("org/bert", {"config.json": b'{"model_type": "bert"}'})
+    hub.put("org/plain", {"model.safetensors": b"theirs"})
+    hub.put("org/theirs", {})
+    hub.repositories["org/theirs"].read_only = True
+    causes = {
+        "public": "is public",
+        "bert": "did not write",
+        "plain": "did not write",
+        "theirs": "forbidden",
+    }
+    for name, cause in causes.items():
+        with pytest.raises(WeightsError, match=cause):
+            gaitzoo.push_to_hub(tiny(), f"org/{name}")
+        with pytest.raises(WeightsError, match=cause):
+            gaitzoo.train(tiny(), people, tmp_path / "run", push_to_hub=f"org/{name}")
+        assert len(hub.repositories[f"org/{name}"].commits) == 1
+    assert not (tmp_path / "run").exists()
+    gaitzoo.push_to_hub(tiny(), "org/public", private=False)
+    assert "model.safetensors" in hub.repositories["org/public"].files()
 
 
 def test_no_source_says_how_to_make_one(hub):

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import gaitzoo
-from gaitzoo.errors import ExportError, MissingExtraError
+from gaitzoo.errors import ClipError, ExportError, GalleryError, MissingExtraError
 from gaitzoo.layers import Block
 from tests.helpers import ROOT, assert_near, clips, tiny
 
@@ -24,6 +24,23 @@ def test_int8_files_record_their_input_and_work_in_embed_and_evaluate(name, peop
     walks = clips(2, 75, seed=9)
     assert_near(gaitzoo.embed(exported, walks), model(walks), 0.15)
     assert gaitzoo.evaluate(exported, people).scores["all"]["mAP"] > 30
+
+
+def test_a_gallery_opens_with_its_model_s_float32_export_only(people, tmp_path):
+    gallery = gaitzoo.Gallery(model := tiny("gaitbase_gait3d"))
+    gallery.add("p0", people / "p0/walk0")
+    gallery.save(tmp_path / "g")
+    gaitzoo.export_onnx(model, tmp_path / "float.onnx")
+    gaitzoo.export_onnx(model, tmp_path / "int8.onnx", calibration=clips())
+    exported = gaitzoo.load_onnx(tmp_path / "float.onnx")
+    assert (
+        gaitzoo.Gallery.load(tmp_path / "g", exported).verify(people / "p0/walk0", "p0").distance
+        < 1e-4
+    )
+    with pytest.raises(GalleryError, match="other weights"):
+        gaitzoo.Gallery.load(tmp_path / "g", gaitzoo.load_onnx(tmp_path / "int8.onnx"))
+    with pytest.raises(ClipError, match="at most 2,048 frames"):
+        gaitzoo.embed(exported, clips(1, 1)[0].expand(2049, -1, -1))
 
 
 class DependsOnLength(Block):

@@ -9,8 +9,8 @@ from onnxruntime import quantization
 from onnxruntime.quantization.quant_utils import add_pre_process_metadata
 from torch import Tensor
 
-from gaitzoo.inference.onnx.runtime import INPUT
 from gaitzoo.layers.frames import fit_frames, to_unit_range
+from gaitzoo.runtime.onnx.session import INPUT
 
 _CALIBRATION_FRAMES = 30
 _VIEWS = ("Reshape", "Transpose")

@@ -12,14 +12,18 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
-from gaitzoo.data.clip import ClipSource, read_clip
+from gaitzoo.data.clip import read_clip
+from gaitzoo.data.sources import ClipSource, split_clips
 from gaitzoo.errors import ExportError, explain, needs_extra
 from gaitzoo.files import StrPath, atomic_file
-from gaitzoo.inference.onnx.runtime import FORMAT_VERSION, INPUT, METADATA_KEY, OUTPUT, OnnxModel
-from gaitzoo.inference.tuning import tune
 from gaitzoo.models import GaitModel
+from gaitzoo.runtime.onnx.session import FORMAT_VERSION, INPUT, METADATA_KEY, OUTPUT, OnnxModel
+from gaitzoo.runtime.rewrite import Rewriter
+from gaitzoo.runtime.snapshot import snapshot
+from gaitzoo.runtime.twins import Target
+from gaitzoo.zoo.edits import edits
 from gaitzoo.zoo.folder import current_provenance
-from gaitzoo.zoo.tensors import unwrap
+from gaitzoo.zoo.tensors import check_finite, unwrap
 
 if TYPE_CHECKING:
     import onnx
@@ -48,13 +52,13 @@ def export_onnx(
         import onnx
         import onnxscript  # noqa: F401
 
-        from gaitzoo.inference.onnx.quantisation import quantise
+        from gaitzoo.runtime.onnx.quantisation import quantise
 
-    model = unwrap(model)
-    _check_exportable(model)
-    clips = None if calibration is None else _calibration_clips(list(calibration))
+    _check_exportable(model := unwrap(model))
+    model = snapshot(model).eval()
+    clips = None if calibration is None else _calibration_clips(list(split_clips(calibration)))
     graph = _trace(model)
-    onnx.helper.set_model_props(graph, {METADATA_KEY: json.dumps(_facts(model))})
+    onnx.helper.set_model_props(graph, {METADATA_KEY: json.dumps(_facts(model, clips is not None))})
     with atomic_file(path) as scratch, TemporaryDirectory() as folder:
         exact = scratch if clips is None else Path(folder, "float32.onnx")
         onnx.save(graph, exact, "protobuf")
@@ -75,6 +79,7 @@ def export_onnx(
 
 
 def _check_exportable(model: GaitModel) -> None:
+    check_finite(model.state_dict(), "the model")
     tensors = list(model.parameters())
     if any(tensor.dtype != torch.float32 or not tensor.is_cpu for tensor in tensors):
         raise ExportError("export needs a float32 model on the CPU; call model.cpu().float() first")
@@ -101,7 +106,7 @@ def _trace(model: GaitModel) -> "onnx.ModelProto":
     try:
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                tune(model, exporting=True),
+                Rewriter(Target(torch.device("cpu"), torch.float32, exporting=True))(model),
                 (torch.zeros(*_TRACED, *model.input_size),),
                 input_names=[INPUT],
                 output_names=[OUTPUT],
@@ -120,22 +125,27 @@ def _trace(model: GaitModel) -> "onnx.ModelProto":
     return graph
 
 
-def _facts(model: GaitModel) -> dict[str, object]:
+def _facts(model: GaitModel, quantised: bool) -> dict[str, object]:
+    provenance = current_provenance(model, model.state_dict())
+    if edits(model):  # Its scores were earned by another model.
+        provenance = provenance.inherited().with_options(fingerprint=provenance.fingerprint)
     return {
         "format_version": FORMAT_VERSION,
         "architecture": model.name,
         "input_size": model.input_size,
         "input_range": [0, 1],
         "embedding_shape": model.embedding_shape,
-        "provenance": current_provenance(model, model.state_dict()).to_dict(),
+        "provenance": provenance.to_dict(),
+        "options": model.embedding_options(),
+        "quantised": quantised,
     }
 
 
 @torch.no_grad()
 def _check(model: GaitModel, path: Path, batches: list[Tensor], tolerance: float) -> float:
-    exported, reference, worst = OnnxModel(path), tune(model), 0.0
+    exported, worst = OnnxModel(path), 0.0
     for clips in batches:
-        size, expected = f"{len(clips)} clip(s) of {clips.shape[1]} frame(s)", reference(clips)
+        size, expected = f"{len(clips)} clip(s) of {clips.shape[1]} frame(s)", model(clips)
         try:
             error = float((exported(clips) - expected).norm() / expected.norm())
         except Exception as failure:

@@ -1,0 +1,1 @@
+"""Kernels for float32 inference on a CPU."""
