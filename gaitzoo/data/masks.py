@@ -59,16 +59,20 @@ def follow_walker(
     """Given each frame's figure, mark those that show anybody, and those with the walker alone."""
     present = area >= SPECK_SHARE * np.quantile(area, 0.5, weights=area, method="inverted_cdf")
     crowded = present & (rival_area > 0)
-    if (small := crowded & (rival_area < 0.3 * area)).sum() >= 4:
-        # A small shape that never moves is a fault of the background, not somebody walking.
-        still = small & (np.abs(rival_column - np.median(rival_column[small])) < 0.05 * height)
+    growth = np.abs(np.diff(np.log(height), prepend=np.log(height[0])))
+    small = crowded & (rival_area < 0.3 * area)
+    # A small shape that never moves is a fault of the background, unless it was the walker until
+    # a larger figure came, or becomes the walker when that has gone.
+    if small.sum() >= 4 and not (growth[small | np.roll(small, 1)] > 0.5).any():
+        moved = np.abs(rival_column - np.median(rival_column[small]))
+        still = small & (moved < 0.25 * np.sqrt(rival_area))
         crowded &= ~still if still.sum() > 0.8 * small.sum() else True
     alone = present & ~crowded
     if crowded.sum() < 2 or not alone.any():
         return present, alone
     # Where somebody passes, a lone figure may be that person, or both as one shape. So the frames
     # are cut into stretches, and those that do not go on from the longest in height are left out.
-    jumps = np.abs(np.diff(np.log(height), prepend=np.log(height[0]))) > 0.2
+    jumps = growth > 0.2
     lone = np.flatnonzero(alone)
     stretches = np.split(lone, 1 + np.flatnonzero(np.diff(np.cumsum(crowded | jumps)[lone])))
     for frames in stretches:

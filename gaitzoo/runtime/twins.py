@@ -124,12 +124,11 @@ class FastLinear(nn.Linear):
             None if tensor is None else tensor.detach().to(target.dtype)
             for tensor in (self.weight, self.bias)
         ]
-        # MKL starts a small product sooner, and on AVX2 finishes a large one as soon.
-        wide = target.has_kernels and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        wide = target.has_kernels and onednn.beats_mkl()
         self.packed = onednn.Linear(*self.cast) if wide else None  # type: ignore[arg-type]
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.packed is not None and x.numel() * self.out_features > 2**22:
+        if self.packed is not None and x.numel() * self.out_features > 2**22:  # MKL starts sooner.
             return self.packed(x)
         return F.linear(x.to(self.cast[0].dtype), *self.cast)  # type: ignore[union-attr, arg-type]
 

@@ -103,8 +103,8 @@ def test_noise_to_try_a_model_with_passes():
 
 
 def test_energy_images_are_named():
-    energy = np.maximum(read_clip(draw_walk(frames=28)).float().mean(0), CLEAN.amax(0) / 4).byte()
-    for image in (energy.numpy(), cv2.blur(energy.numpy(), (7, 7))):
+    walk = np.concatenate([read_clip(draw_walk(person, 14)) for person in range(8)])
+    for image in (energy := walk.mean(0).astype(np.uint8), cv2.blur(energy, (7, 7))):
         with pytest.raises(ClipError, match="gait energy images"):
             read_clip([image])
 

@@ -189,12 +189,14 @@ def test_a_model_that_only_assembles_blocks_is_run_in_chunks():
     stride=st.sampled_from([1, 1, 2]),
     shape=st.tuples(st.integers(1, 2), st.integers(3, 14), st.integers(3, 9), st.integers(1, 9)),
     valid=st.booleans(),
+    avx512=st.booleans(),
     working_set=st.sampled_from([1, 10**5, 10**7]),
 )
-def test_kernels_match_direct_convolution(kernel, stride, shape, valid, working_set):
+def test_kernels_match_direct_convolution(kernel, stride, shape, valid, avx512, working_set):
     x, weight, bias = torch.randn(*shape, 128), torch.randn(130, 128, *kernel), torch.randn(130)
     strides, padding = (1, stride, stride), [size // 2 for size in kernel]
     with pytest.MonkeyPatch.context() as patches:
+        patches.setattr(onednn, "beats_mkl", lambda: avx512)
         patches.setattr(winograd, "_LARGEST_SET", working_set)
         actual = Kernel(weight, 30 * bias, strides, padding, "leaky_relu")(x, valid)
     padding[0] *= not valid

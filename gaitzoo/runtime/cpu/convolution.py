@@ -45,10 +45,10 @@ class Kernel:
             return None
         unit_stride = self.stride == (1, 1, 1)
 
-        def spatial(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+        def spatial(weight: Tensor) -> Callable[[Tensor], Tensor]:
             if unit_stride:
-                return Winograd(weight[:, :, None], bias)
-            return onednn.Convolution(weight, bias, self.stride[1:], (1, 1))
+                return Winograd(weight[:, :, None], None)
+            return onednn.Convolution(weight, None, self.stride[1:], (1, 1))
 
         if shape == (3, 3, 3):
             convolve: Winograd = WinogradInTime(self.weight, self.bias, spatial)

@@ -24,6 +24,11 @@ def available() -> bool:
     )
 
 
+def beats_mkl() -> bool:
+    """Say whether to use ``Linear``. On AVX2, MKL is as fast and needs no packed weights."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 class Convolution:
     """A 2-D or 3-D convolution of channels-last images ``[N, ..., C]``, then an activation."""
 
@@ -37,16 +42,18 @@ class Convolution:
         groups: int = 1,
         activation: str | None = None,
     ) -> None:
-        self.weight, self.bias, self.activation = weight, bias, _ACTIVATIONS[activation]
+        self.weight = weight.movedim(1, -1).contiguous().movedim(-1, 1)
+        self.bias, self.activation = bias, _ACTIVATIONS[activation]
+        self.packed: tuple[torch.Size, Tensor] | None = None
         self.geometry = (list(padding), list(stride), [1] * len(stride), groups)
 
     def __call__(self, images: Tensor) -> Tensor:
         x = images.contiguous().movedim(-1, 1)
-        if not (weight := self.weight).is_mkldnn:  # The best layout depends on the input's size.
-            weight = weight.movedim(1, -1).contiguous().movedim(-1, 1)
-            self.weight = weight = torch.ops.mkldnn._reorder_convolution_weight(
-                weight, *self.geometry, list(x.shape)
-            )
+        if self.packed is None:
+            pack = torch.ops.mkldnn._reorder_convolution_weight
+            self.packed = x.shape, pack(self.weight, *self.geometry, list(x.shape))
+        # Another size may need another layout, and repacking is 200 times as slow as packing.
+        weight = self.packed[1] if self.packed[0] == x.shape else self.weight
         y = torch.ops.mkldnn._convolution_pointwise.default(
             x, weight, self.bias, *self.geometry, *self.activation, ""
         )

@@ -32,12 +32,6 @@ def transform_filters(weight: Tensor, axes: int) -> Tensor:
     return (matrix @ weight.flatten(0, -2).T).view(-1, *weight.shape[:-1])
 
 
-def transform_bias(bias: Tensor, axes: int) -> Tensor:
-    """``[C]`` -> ``[6 ** axes, C]``: what to add at the points for every output to gain ``bias``."""
-    ones = np.linalg.pinv(_OUTPUT.T) @ np.ones(TILE)
-    return torch.from_numpy(reduce(np.kron, [ones] * axes)).to(bias)[:, None] * bias
-
-
 def to_points(x: Tensor, axes: tuple[int, ...], frames: int, context: int) -> Tensor:
     """``[T, H, W, C]`` -> ``[t, h, w, points, C]``, which counts tiles along ``axes``.
 
@@ -50,8 +44,10 @@ def to_points(x: Tensor, axes: tuple[int, ...], frames: int, context: int) -> Te
 
 
 def from_points(products: Tensor, axes: tuple[int, ...], size: tuple[int, ...]) -> Tensor:
-    """``[t, h, w, points, C]`` -> ``[*size, C]``."""
-    return _apply(_interpolation(size, axes), products).view(*size, -1)
+    """``[tiles, points, C]``, whichever of the two lies first in memory, -> ``[*size, C]``."""
+    by_point = not products.is_contiguous()
+    rows = products.transpose(0, 1) if by_point else products
+    return _apply(_interpolation(size, axes, by_point), rows).view(*size, -1)
 
 
 def _apply(matrix: tuple[Tensor, Tensor, Tensor], x: Tensor) -> Tensor:
@@ -80,7 +76,9 @@ def _gathering(
 
 
 @lru_cache(maxsize=128)
-def _interpolation(size: tuple[int, ...], axes: tuple[int, ...]) -> tuple[Tensor, Tensor, Tensor]:
+def _interpolation(
+    size: tuple[int, ...], axes: tuple[int, ...], by_point: bool
+) -> tuple[Tensor, Tensor, Tensor]:
     # The arrays broadcast over [position, nothing, point], each for time, rows and columns.
     tiles, points, weights = np.zeros((), np.int32), np.zeros((), np.int32), np.ones((), np.float32)
     for axis, outputs in enumerate(size):
@@ -90,7 +88,8 @@ def _interpolation(size: tuple[int, ...], axes: tuple[int, ...]) -> tuple[Tensor
             weights = weights * _spread(_OUTPUT.T[position[..., 0] % TILE], axis)
             position, outputs = position // TILE, math.ceil(outputs / TILE)
         tiles = tiles * outputs + _spread(position, axis)
-    return _sparse(tiles * POINTS ** len(axes) + points, weights)
+    rows = points * (tiles.max() + 1) + tiles if by_point else tiles * POINTS ** len(axes) + points
+    return _sparse(rows, weights)
 
 
 def _spread(values: np.ndarray, axis: int) -> np.ndarray:
