@@ -20,6 +20,7 @@ from .runtime import embed as embed
 from .runtime import export_onnx as export_onnx
 from .runtime import load_onnx as load_onnx
 from .training import train as train
+from .training.pretraining import pretrain as pretrain
 from .zoo import create_model as create_model
 from .zoo import list_models as list_models
 from .zoo import push_to_hub as push_to_hub

@@ -27,6 +27,7 @@ for command in (
     inference.embed,
     inference.identify,
     training.train,
+    training.pretrain,
     inference.evaluate,
     data.synth,
     inference.export,

@@ -24,11 +24,14 @@ class LongRangeMixer(nn.Module):
         self.heads = heads
         self.parts = PartPool(parts)
         tokens = torch.empty(class_tokens, parts, heads, head_width(dim, heads))
-        self.class_tokens = nn.Parameter(nn.init.normal_(tokens, std=0.02))
+        self.class_tokens = nn.Parameter(nn.init.normal_(tokens))
         self.temperature = nn.Parameter(torch.full((heads,), INITIAL_TEMPERATURE))
         self.key = PartLinear(parts, dim, dim)
         self.value = PartLinear(parts, dim, dim)
         self.projection = PartLinear(parts, dim, dim)
+        # Three of PartLinear's small starts in a row would leave embeddings far under any margin.
+        for layer in (self.key, self.value, self.projection):
+            nn.init.normal_(layer.weight, std=0.7 * dim**-0.5)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         """``[B, T, H, W, C]`` -> ``[B, P, C]``."""

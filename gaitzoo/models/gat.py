@@ -112,23 +112,25 @@ def _short_range_mixer(config: GaTConfig, index: int) -> layers.CosineWindowBloc
 register("gat", GaT, GaTConfig(), "gait3d", reported=77.1)
 register("gat", GaT, GaTConfig(depth=14), "grew", reported=82.6)
 register("gat", GaT, GaTConfig(class_tokens=32), "ccgr_mini", reported=41.1)
+_NANO = GaTConfig(
+    patch=16,
+    stem=(32, 64),
+    stem_strides=(4, 2),
+    stem_frames=1,
+    norm_groups=2,
+    width=72,
+    depth=4,
+    heads=2,
+    window=(2, 4, 3),
+    class_tokens=2,
+    long_range_heads=4,
+    parts=4,
+    embed_dim=48,
+    drop_path=0.0,
+)
+register("gat_nano", GaT, _NANO)
 register(
-    "gat_nano",
+    "gat_micro",
     GaT,
-    GaTConfig(
-        patch=16,
-        stem=(32, 64),
-        stem_strides=(4, 2),
-        stem_frames=1,
-        norm_groups=2,
-        width=72,
-        depth=4,
-        heads=2,
-        window=(2, 4, 3),
-        class_tokens=2,
-        long_range_heads=4,
-        parts=4,
-        embed_dim=48,
-        drop_path=0.0,
-    ),
+    _NANO.with_options(stem=(16, 32, 96), stem_strides=(2, 2, 2), width=144, heads=3, embed_dim=64),
 )

@@ -44,6 +44,13 @@ _GIRTHS = {
     "measure-upperarm-circ-incr": 0.6,
     "stomach-pregnant-incr": 0.25,
 }
+#: How far real people's outlines lie outside anny's, in body heights.
+_FLESH = {
+    ("pelvis", "thigh"): -0.0063,
+    ("belly", "chest"): 0.0006,
+    ("neck",): -0.0009,
+    ("arm", "forearm"): 0.0018,
+}
 
 
 @cache
@@ -69,6 +76,12 @@ def skin_weights() -> np.ndarray:
     weights = rig().vertex_bone_weights
     by_segment = weights.new_zeros(len(weights), len(NAMES))
     return by_segment.scatter_add(1, owners[rig().vertex_bone_indices], weights).numpy()
+
+
+@cache
+def share(*kinds: str) -> np.ndarray:
+    """``[vertices]``: how far each follows the segments of these kinds."""
+    return skin_weights()[:, indices(*kinds)].sum(1)
 
 
 @dataclass(frozen=True)
@@ -113,10 +126,21 @@ class Body:
             rest[key][0].numpy() @ _TO_OUR_AXES for key in ("rest_vertices", "rest_bone_heads")
         )
         vertices, joints = _stand(vertices, dict(zip(rig().bone_labels, heads, strict=True)))
-        vertices, joints = _lower_shoulders(vertices, joints, random.uniform(0.005, 0.045))
+        vertices, joints = _lower_shoulders(vertices, joints, random.uniform(-0.005, 0.035))
         floor, metres = [0, vertices[:, 1].min(), 0], np.ptp(vertices[:, 1])
         vertices, joints = (vertices - floor) / metres, (joints - floor) / metres
-        return cls(vertices, _normals(vertices), joints, femininity)
+        vertices, joints = _reproportion(random, vertices, joints)
+        normals = _normals(vertices)
+        flesh = lumps(random, vertices, 0.0015) + random.uniform(-0.0035, 0.0005)
+        flesh += sum(depth * share(*kinds) for kinds, depth in _FLESH.items())
+        return cls(vertices + flesh[:, None] * normals, normals, joints, femininity)
+
+
+def lumps(random: Generator, vertices: np.ndarray, depth: float) -> np.ndarray:
+    """``[vertices]``: smooth noise of this spread, the same on the left and the right."""
+    folded = np.c_[np.abs(vertices[:, 0]), vertices[:, 1:]]
+    waves = np.cos(folded @ random.normal(0, 22, (3, 12)) + random.uniform(0, 2 * np.pi, 12))
+    return depth * waves.sum(1) / 6**0.5
 
 
 def skin(
@@ -159,6 +183,17 @@ def _lower_shoulders(
     share = weights[:, arms].sum(1) + outwards * weights[:, NAMES.index("chest")]
     on_arms = np.isin(np.arange(len(joints)), arms)
     return vertices + drop * share[:, None] * DOWN, joints + drop * on_arms[:, None] * DOWN
+
+
+def _reproportion(
+    random: Generator, vertices: np.ndarray, joints: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Slim the body and set its trunk back, as real outlines are, and stretch it unevenly."""
+    points = np.concatenate([vertices, joints]) * [0.98, 1, 0.96]
+    points[:, 2] -= np.interp(points[:, 1], [0.45, 0.6, 0.8, 0.9], [0, 0.013, 0.013, 0])
+    stretch = random.normal([-0.001, -0.003, 0, 0.002], [0.004, 0.003, 0.002, 0.002])
+    points[:, 1] += np.sin(np.pi * points[:, 1:2] * np.arange(1, 5)) @ stretch
+    return points[: len(vertices)], points[len(vertices) :]
 
 
 def _normals(vertices: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
-from gaitzoo.synth.outfit import Material
+from gaitzoo.synth.figure import Material
 
 _SUBPIXEL_BITS, _MARGIN = 4, 5
 
@@ -34,14 +34,14 @@ class Camera:
 
     @classmethod
     def draw(cls, random: Generator) -> Self:
-        high = random.random() < 0.3  # On a wall or a pole, and not on a tripod.
+        high = random.random() < 0.18  # On a wall or a pole, and not on a tripod.
         return cls(
             azimuth=random.uniform(-np.pi, np.pi),
-            elevation=np.radians(random.uniform(8, 32) if high else random.uniform(-2, 10)),
+            elevation=np.radians(random.uniform(14, 32) if high else random.uniform(-1, 15)),
             roll=np.radians(random.normal(0, 1.2)),
-            distance=random.uniform(2.5, 9),
-            pixels=np.exp(random.uniform(np.log(48), np.log(140))),
-            aspect=random.lognormal(0, 0.02),
+            distance=np.exp(random.uniform(np.log(2.2), np.log(8))),
+            pixels=random.uniform(56, 140),
+            aspect=random.lognormal(0, 0.015),
         )
 
     @property

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from gaitzoo.synth.outfit import Material
+from gaitzoo.synth.figure import Material
 
 #: How often each material looks much like the background, at full damage.
 _FAINT = {

@@ -1,19 +1,20 @@
 """Writing rendered walkers as a dataset."""
 
-import hashlib
 from collections.abc import Collection, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from gaitzoo.data.manifest import PARTITION, TRUTH, claim_folder, mark_complete
 from gaitzoo.data.partition import Partition
 from gaitzoo.errors import DatasetError, unknown
-from gaitzoo.files import StrPath, atomic_file, write_json
+from gaitzoo.files import StrPath, as_path, atomic_file, write_array, write_json
 from gaitzoo.progress import progress_bar
-from gaitzoo.synth.strides import Stride, read_strides
-from gaitzoo.synth.walkers import Walker
+from gaitzoo.synth.strides import Stride, digest, read_strides
+from gaitzoo.synth.walkers import RENDERER, Walker
+from gaitzoo.workers import in_parallel
 
 MAX_PEOPLE, MAX_WALKS, MAX_FRAMES, MAX_DAMAGE = 1_000_000, 1000, 250, 3
 
@@ -53,22 +54,22 @@ def write_dataset(
     _check_range("seed", seed, 0, 2**63)
     subjects = read_strides(motions)
     training, testing = _split(subjects, test_subjects)
-    out = Path(out).expanduser().absolute()
-    settings = {"walks": walks, "frames": frames, "damage": damage, "seed": seed}
-    recipe = {**settings, "motions": _digest(subjects), "test_subjects": sorted(test_subjects)}
-    manifest = claim_folder(out, dataset=None, rendered=recipe)
+    out = as_path(out).absolute()
+    settings: dict[str, Any] = {"walks": walks, "frames": frames, "damage": damage, "seed": seed}
+    recipe = {**settings, "motions": digest(subjects), "test_subjects": sorted(test_subjects)}
+    manifest = claim_folder(out, dataset=None, rendered=recipe | {"renderer": RENDERER})
 
     partition = Partition(
         tuple(f"train-{number:06}" for number in range(people)),
         tuple(f"test-{number:06}" for number in range(test_people)),
     )
     missing = [
-        delayed(_write_person)(out / name, strides, **settings)
+        (out / name, strides)
         for names, strides in ((partition.test, testing), (partition.train, training))
         for name in names
         if not (out / name / TRUTH).exists()
     ]
-    finished = Parallel(workers, return_as="generator")(missing)
+    finished = in_parallel(partial(_write_person, **settings), missing, workers)
     for _ in progress_bar(finished, "rendering", len(missing), progress):
         pass
     write_json(out / PARTITION, partition.to_dict())
@@ -91,7 +92,7 @@ def _write_person(
     truth: dict[str, list[np.ndarray]] = {"joints": [], "view": [], "traits": []}
     for number in range(walks):
         walk = walker.walk(random, frames, damage)
-        np.save(folder / f"walk-{number:03}.npy", walk.clip)
+        write_array(folder / f"walk-{number:03}.npy", walk.clip)
         for name, rows in truth.items():
             rows.append(getattr(walk, name).astype(np.float32))
     with atomic_file(folder / TRUTH) as scratch:  # Written last, it marks the person as finished.
@@ -108,11 +109,6 @@ def _split(
     if not training:
         raise DatasetError("every subject is a test subject; leave some for training")
     return training, [subjects[name] for name in sorted(test_subjects)] or training
-
-
-def _digest(subjects: dict[str, list[Stride]]) -> str:
-    durations = {name: [float(stride.seconds) for stride in own] for name, own in subjects.items()}
-    return hashlib.sha256(repr(durations).encode()).hexdigest()[:16]
 
 
 def _check_range(name: str, value: float, low: float, high: float) -> None:

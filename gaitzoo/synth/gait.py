@@ -15,20 +15,29 @@ _PITCH, _YAW, _ROLL = range(3)
 #: Habits of posture: the segments, the axis, and a mean and spread in degrees. Limbs mirror.
 _POSTURE = [
     (("pelvis",), _PITCH, 0, 3),
-    (("belly", "chest", "neck"), _PITCH, 2, 2.5),
+    (("belly", "chest", "neck"), _PITCH, -0.8, 2),
     (("chest", "neck"), _PITCH, 1, 3),
-    (("neck", "head"), _PITCH, 5, 6),
-    (("head",), _PITCH, -2, 5),
+    (("neck", "head"), _PITCH, 1, 5),
+    (("head",), _PITCH, -4, 5),
     (("belly", "chest"), _ROLL, 0, 1),
     (("neck", "head"), _ROLL, 0, 2),
-    (("arm", "forearm"), _PITCH, 1, 3.5),
-    (("forearm",), _PITCH, 4, 6),
-    (("arm", "forearm"), _ROLL, 3.5, 2.7),
-    (("forearm",), _ROLL, -2, 3.5),
-    (("thigh", "shin"), _ROLL, 0.1, 0.9),
-    (("thigh",), _PITCH, 3, 1.7),  # The captured knees are bent more than real ones.
-    (("shin",), _PITCH, -3, 1.7),
-    (("foot",), _YAW, 0, 5),
+    (("arm", "forearm"), _PITCH, 2.3, 3.5),
+    (("forearm",), _PITCH, 1, 5),
+    (("arm", "forearm"), _ROLL, 4, 2.2),
+    (("forearm",), _ROLL, -1.5, 3.5),
+    (("thigh", "shin"), _ROLL, -1.3, 0.8),
+    (("thigh",), _PITCH, 2.1, 1.7),  # The captured knees are bent more than real ones.
+    (("shin",), _PITCH, -3.3, 1.7),
+    (("foot",), _YAW, 2, 5),
+]
+#: Habits of swing: the segments, and the mean and spread of the logarithm of a factor.
+_SWING = [
+    (("arm", "forearm"), 0.17, 0.25),
+    (("forearm",), 0.09, 0.15),
+    (("thigh", "shin", "foot"), 0.02, 0.04),
+    (("thigh",), -0.065, 0.03),
+    (("shin",), 0.035, 0.03),
+    (("foot",), 0, 0.08),
 ]
 
 
@@ -41,32 +50,28 @@ class Gait:
 
     @classmethod
     def draw(cls, random: Generator, subjects: Sequence[Sequence[Stride]]) -> Self:
-        """Blend two subjects, each perhaps mirrored, and vary the swing and the posture."""
-        pair = [subjects[int(index)] for index in random.integers(len(subjects), size=2)]
-        first, second = (strides[int(random.integers(len(strides)))] for strides in pair)
-        one, other = (
-            _mirrored(s.series) if random.random() < 0.5 else s.series for s in (first, second)
-        )
-        share = random.uniform(-0.15, 0.5)
-        series = one + share * (other - one)
-        series[1:, TRUNK] *= random.lognormal(0, 0.25, (len(TRUNK), 3))
-        both_arms, each_arm = random.lognormal(-0.15, 0.3), random.lognormal(0, 0.2, 2)
-        series[1:, _ARMS] *= both_arms * np.repeat(each_arm, 2)[:, None]
-        series[1:, _LEGS] *= random.lognormal(-0.03, 0.07)
+        """Mix all subjects and their mirror images, and vary the swing and the posture."""
+        typical = [np.mean([stride.series for stride in own], 0) for own in subjects]
+        gaits = np.array(typical + [_mirrored(series) for series in typical])
+        shares = random.normal(0, 0.8 / len(gaits) ** 0.5, len(gaits))
+        series = gaits.mean(0) + np.tensordot(shares, gaits - gaits.mean(0), 1)
+        series[1:, TRUNK] *= random.lognormal(0, 0.2, (len(TRUNK), 3))
+        series[1:, _ARMS] *= np.repeat(random.lognormal(0, 0.2, 2), 2)[:, None]
+        for kinds, mean, spread in _SWING:
+            series[1:, indices(*kinds)] *= random.lognormal(mean, spread)
         series[0] += _posture(random)
-        seconds = first.seconds + share * (second.seconds - first.seconds)
-        typical = np.mean([stride.series for stride in pair[0]], 0)
-        departures = [stride.series - typical for stride in pair[0]]
-        return cls(Stride(series, seconds * random.lognormal(-0.03, 0.05)), departures)
+        lender = int(random.integers(len(subjects)))
+        departures = [stride.series - typical[lender] for stride in subjects[lender]]
+        return cls(Stride(series, 1.06 * random.lognormal(0, 0.07)), departures)
 
     def stride(self, random: Generator) -> Stride:
         """Return the stride of one walk. A faster one is both quicker and longer."""
-        haste = random.normal(0, 0.04)
-        series = self.usual.series + 0.4 * self.departures[random.integers(len(self.departures))]
+        haste = random.normal(0, 0.025)
+        series = self.usual.series + 0.3 * self.departures[random.integers(len(self.departures))]
         series[1:, _LEGS] *= np.exp(0.7 * haste)
-        series[1:, _ARMS] *= random.lognormal(2 * haste, 0.12)
-        series[0] += 0.25 * (_posture(random) - _posture(random))
-        series[0, indices("head"), :2] += np.radians(random.normal(0, [3, 8]))  # Looking about.
+        series[1:, _ARMS] *= random.lognormal(2 * haste, 0.1)
+        series[0] += 0.18 * (_posture(random) - _posture(random))
+        series[0, indices("head"), :2] += np.radians(random.normal(0, [3, 6]))  # Looking about.
         return Stride(series, self.usual.seconds * np.exp(-haste))
 
 
@@ -77,6 +82,15 @@ def with_busy_arms(stride: Stride, random: Generator) -> Stride:
         arm, forearm = NAMES.index(f"{side} arm"), NAMES.index(f"{side} forearm")
         series[1:, [arm, forearm]] *= 0.15
         series[0, forearm, _PITCH] = -np.radians(random.uniform(15, 90))
+    return Stride(series, stride.seconds)
+
+
+def with_hand_on_bag(stride: Stride, side: str, random: Generator) -> Stride:
+    """Steady a shoulder bag with the arm on its side."""
+    series = stride.series.copy()
+    arm, forearm = NAMES.index(f"{side} arm"), NAMES.index(f"{side} forearm")
+    series[1:, [arm, forearm]] *= random.uniform(0.1, 0.5)
+    series[0, forearm, _PITCH] -= np.radians(random.uniform(0, 60))
     return Stride(series, stride.seconds)
 
 

@@ -1,15 +1,15 @@
 """Cutting captured walks into strides that can loop."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from gaitzoo.errors import DatasetError, explain
-from gaitzoo.files import StrPath
+from gaitzoo.files import StrPath, as_path
 from gaitzoo.synth.mocap import RATE, Motion, read_motion, read_skeleton
 from gaitzoo.synth.skeleton import SEGMENTS, TRUNK, indices, swing_to
 
@@ -36,7 +36,7 @@ class Stride:
 def read_strides(folder: StrPath) -> dict[str, list[Stride]]:
     """Return each subject's straight strides, from ``NN.asf`` and ``NN_*.amc`` at any depth."""
     subjects: dict[str, list[Stride]] = {}
-    for skeleton in sorted(Path(folder).expanduser().rglob("[!.]*.asf")):
+    for skeleton in sorted(as_path(folder).rglob("[!.]*.asf")):
         path = skeleton
         try:
             bones = read_skeleton(skeleton)
@@ -53,6 +53,12 @@ def read_strides(folder: StrPath) -> dict[str, list[Stride]]:
             "mocap.cs.cmu.edu"
         )
     return subjects
+
+
+def digest(subjects: dict[str, list[Stride]]) -> str:
+    """Tell one set of captured walks from another."""
+    durations = {name: [float(stride.seconds) for stride in own] for name, own in subjects.items()}
+    return hashlib.sha256(repr(durations).encode()).hexdigest()[:16]
 
 
 def _straight_strides(motion: Motion) -> Iterator[Stride]:

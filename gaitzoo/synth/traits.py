@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from gaitzoo.synth.body import Body, rig, skin
-from gaitzoo.synth.outfit import Figure
+from gaitzoo.synth.figure import Figure
 from gaitzoo.synth.skeleton import mirrored
 from gaitzoo.synth.strides import Stride
 

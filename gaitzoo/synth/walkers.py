@@ -7,18 +7,21 @@ from typing import Self
 import numpy as np
 from numpy.random import Generator
 
-from gaitzoo.data.align import align_frame
+from gaitzoo.data.align import SIZE, align_frame
 from gaitzoo.data.masks import find_figure
 from gaitzoo.synth.body import Body, skin
 from gaitzoo.synth.camera import Camera, paint
 from gaitzoo.synth.damage import segment
-from gaitzoo.synth.gait import Gait, with_busy_arms
-from gaitzoo.synth.outfit import Figure, Material, Outfit, dress, with_bag
+from gaitzoo.synth.figure import Figure, Material, dress
+from gaitzoo.synth.gait import Gait, with_busy_arms, with_hand_on_bag
+from gaitzoo.synth.outfit import Bag, Outfit
 from gaitzoo.synth.strides import Stride
 from gaitzoo.synth.traits import traits
 
+#: Counts the changes to what a seed draws, so that no folder mixes two renderers.
+RENDERER = 2
 RATE = 25  # Frames a second.
-_CHANGED_CLOTHES, _BAG, _BUSY_ARMS = 0.3, 0.15, 0.08  # Shares of the walks.
+_CHANGED_CLOTHES, _BAG, _BUSY_ARMS = 0.22, 0.2, 0.05  # Shares of the walks.
 _SPEED = 0.8  # Body heights a stride.
 
 
@@ -52,34 +55,64 @@ class Walker:
         body = Body.draw(random)
         return cls(body, Gait.draw(random, subjects), Outfit.draw(random, body))
 
-    def walk(self, random: Generator, frames: int, damage: float = 1.0) -> Walk:
-        """Film one walk, with its own camera, speed, clothes, bag and damage."""
-        changed = random.random() < _CHANGED_CLOTHES
-        figure = dress(self.body, Outfit.draw(random, self.body) if changed else self.usual_outfit)
-        stride, camera = self.gait.stride(random), Camera.draw(random)
-        walk_traits = traits(figure, self.body, stride)
-        if random.random() < _BAG:
-            figure = with_bag(figure, self.body, random)
-        if random.random() < _BUSY_ARMS:
-            stride = with_busy_arms(stride, random)
+    def traits(self) -> np.ndarray:
+        """Describe the usual stride in the usual clothes."""
+        return traits(dress(self.body, self.usual_outfit), self.body, self.gait.usual)
 
-        strides = (np.arange(frames) - frames / 2) / (RATE * stride.seconds)
-        # A long walk must not run into the camera.
-        camera = replace(camera, distance=max(camera.distance, 1.5 - 1.2 * _SPEED * strides[0]))
+    def walk(
+        self,
+        random: Generator,
+        frames: int | np.ndarray,
+        damage: float = 1.0,
+        size: tuple[int, int] = SIZE,
+    ) -> Walk:
+        """Film one walk, with its own camera, speed, clothes, bag and damage.
+
+        ``frames`` is how many to film in a row, or the time of each, counted in frames.
+        """
+        outfit = self.usual_outfit
+        if random.random() < _CHANGED_CLOTHES:
+            outfit = outfit.changed(random, self.body)
+        figure, stride = dress(self.body, outfit), self.gait.stride(random)
+        walk_traits = traits(figure, self.body, stride)
+        figure, stride = self._burden(figure, stride, random)
+
+        times = frames if isinstance(frames, np.ndarray) else np.arange(frames)
+        strides = (times - times.mean()) / (RATE * stride.seconds)
+        camera = Camera.draw(random)
+        camera = replace(
+            camera,
+            distance=max(camera.distance, 1.5 + 0.5 * np.ptp(strides)),  # Not in the walker's way.
+            pixels=camera.pixels * size[0] / SIZE[0],
+        )
         poses = stride.poses(strides + random.random())
         points, joints = skin(figure.points, figure.weights, self.body.joints, poses)
         points[..., 1] -= points[..., 1].min(1, keepdims=True)
         points[..., 2] += _SPEED * strides[:, None]
         points, pieces = _with_shadow(points, figure, random)
-        painted = paint(camera.project(points), pieces)
+        clip = _segmented(paint(camera.project(points), pieces), random, damage, size)
+        return Walk(clip, (joints - joints[:, :1]) @ camera.turn.T, camera.turn[2], walk_traits)
 
-        clip = []
-        for mask, materials in zip(segment(painted, random, damage), painted, strict=True):
-            frame = align_frame(find_figure(mask).mask)
-            # Where damage leaves nothing, the frame stays whole, so that each keeps its joints.
-            clip.append(align_frame(segment(materials, random, 0)) if frame is None else frame)
-        seen_joints = (joints - joints[:, :1]) @ camera.turn.T
-        return Walk(np.array(clip), seen_joints, camera.turn[2], walk_traits)
+    def _burden(self, figure: Figure, stride: Stride, random: Generator) -> tuple[Figure, Stride]:
+        """Perhaps give the walker a bag, or something else to do with their arms."""
+        if random.random() < _BAG:
+            figure = figure.with_bag(bag := Bag.draw(random, self.body))
+            if bag.segment == "pelvis" and random.random() < 0.6:
+                return figure, with_hand_on_bag(stride, bag.side, random)
+        return figure, with_busy_arms(stride, random) if random.random() < _BUSY_ARMS else stride
+
+
+def _segmented(
+    painted: np.ndarray, random: Generator, damage: float, size: tuple[int, int]
+) -> np.ndarray:
+    """Painted materials ``[T, H, W]`` -> aligned masks ``[T, *size]``."""
+    clip = []
+    for mask, materials in zip(segment(painted, random, damage), painted, strict=True):
+        frame = align_frame(find_figure(mask).mask, size)
+        if frame is None:  # Damage left nothing. It stays whole, so that each keeps its joints.
+            frame = align_frame(segment(materials, random, 0), size)
+        clip.append(frame)
+    return np.array(clip)
 
 
 def _with_shadow(

@@ -214,6 +214,10 @@ class Trainer:
         return scores
 
 
+def _is_fresh(model: GaitModel) -> bool:
+    return model.provenance.fingerprint is None
+
+
 def _set_up(model: GaitModel, run: Run) -> None:
     if run.device.type == "cuda" and distributed.world_size() > 1:
         nn.SyncBatchNorm.convert_sync_batchnorm(model)
@@ -221,6 +225,9 @@ def _set_up(model: GaitModel, run: Run) -> None:
     for module in model.modules():
         if run.recipe.freeze_batch_norm and isinstance(module, nn.modules.batchnorm._BatchNorm):
             module.eval()
+    for name, parameter in model.named_parameters():
+        if run.recipe.temperature and name.endswith("temperature") and _is_fresh(model):
+            nn.init.constant_(parameter, run.recipe.temperature)
     if not run.recipe.cross_entropy and model.head.neck is not None:
         model.head.neck.requires_grad_(False)  # DDP would wait for its gradient.
     if run.execution.grad_checkpointing:

@@ -60,6 +60,7 @@ class Recipe(Settings):
     smoothing: Share = 0.1
 
     freeze_batch_norm: bool = False
+    temperature: Amount = 0.0
     init_from: str = ""
 
     def __post_init__(self) -> None:
