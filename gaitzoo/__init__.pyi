@@ -2,6 +2,7 @@ from . import data as data
 from . import demo as demo
 from . import errors as errors
 from . import evaluation as evaluation
+from . import hf as hf
 from . import inference as inference
 from . import layers as layers
 from . import losses as losses
@@ -15,10 +16,12 @@ from .data import read_clip as read_clip
 from .distances import distance as distance
 from .inference import Gallery as Gallery
 from .inference import evaluate as evaluate
+from .inference import predict as predict
 from .runtime import Embedder as Embedder
 from .runtime import embed as embed
 from .runtime import export_onnx as export_onnx
 from .runtime import load_onnx as load_onnx
+from .training import cross_validate as cross_validate
 from .training import train as train
 from .training.pretraining import pretrain as pretrain
 from .zoo import create_model as create_model

@@ -111,6 +111,12 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
+        from importlib.metadata import requires
+
+        listed = (line.partition(";") for line in requires("gaitzoo") or ())
+        packages = " ".join(
+            f'"{name.strip()}"' for name, _, marker in listed if f"'{extra}'" in marker
+        )
         raise MissingExtraError(
-            f"this needs {error.name}: run pip install 'gaitzoo[{extra}]'"
+            f"this needs {error.name}, from gaitzoo's {extra} extra: run pip install {packages}"
         ) from error

@@ -98,7 +98,7 @@ def write_json(path: StrPath, value: object) -> None:
 
 
 def explain_unreadable(path: Path, error: Exception) -> str:
-    """Name the cause of a failed read. A download may have saved something else in a file's place."""
+    """Name the cause of a failed read. A download may have saved something else instead."""
     with suppress(OSError), path.open("rb") as file:
         start = file.read(64).lstrip().lower()
         if start.startswith(b"version https://git-lfs"):
@@ -150,6 +150,6 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
     for row in rows:
         cells = ["'" * bool(re.match(r"\s*[=+\-@]|[\t\r]", cell)) + cell for cell in map(str, row)]
         # The writer leaves these bare, and spreadsheets start a new row or cell at them.
-        quoting = csv.QUOTE_ALL if re.search("[\r\t;]", "".join(cells)) else csv.QUOTE_MINIMAL
+        quoting: Any = csv.QUOTE_ALL if re.search("[\r\t;]", "".join(cells)) else csv.QUOTE_MINIMAL
         csv.writer(text, lineterminator="\n", quoting=quoting).writerow(cells)
     return text.getvalue()

@@ -1,16 +1,18 @@
 """Pictures of clips, tokens and scores. Each function returns a matplotlib figure."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gaitzoo.data.clip import read_clip
 from gaitzoo.data.sources import ClipSource
 from gaitzoo.errors import needs_extra
 from gaitzoo.evaluation import Report
 from gaitzoo.files import StrPath, atomic_file
+from gaitzoo.inference import saliency
 from gaitzoo.layers import ContourVelocityTokenizer, silhouette_maps
 from gaitzoo.layers.frames import fit_frames
 from gaitzoo.models import SilLang
@@ -19,6 +21,7 @@ with needs_extra("plot"):
     from matplotlib.figure import Figure
 
 _KINDS = ("silhouette", "contour", "velocity")
+_MOST_NAMES = 100
 
 
 def strip(clip: ClipSource, frames: int = 12) -> Figure:
@@ -92,6 +95,52 @@ def cmc(report: Report) -> Figure:
     )
     axes.grid(alpha=0.3)
     axes.legend(loc="lower right")
+    return figure
+
+
+def heat_map(
+    model: nn.Module,
+    clip: ClipSource,
+    against: ClipSource | None = None,
+    label: str | None = None,
+    frames: int = 12,
+) -> Figure:
+    """Show ``inference.saliency`` on some frames, above each frame's share of it."""
+    walk, heat = saliency(model, clip, against, label)
+    shown = torch.linspace(0, len(walk) - 1, min(frames, len(walk))).round().long()
+    figure = Figure((0.8 * len(shown) + 0.5, 2.6), layout="constrained")
+    pictures, timeline = figure.subplots(2, height_ratios=(1, 1))
+    bodies = walk.reshape(*heat.shape, -1).amax(3)
+    pictures.imshow(torch.cat(list(bodies[shown]), 1), cmap="gray", vmin=0, vmax=400)
+    strip = torch.cat(list(heat[shown]), 1) / heat[shown].max().clamp(min=1e-30)
+    pictures.imshow(strip, cmap="inferno", alpha=0.85 * strip.sqrt().numpy(), vmin=0, vmax=1)
+    pictures.set(yticks=[])
+    pictures.set_xticks((torch.arange(len(shown)) + 0.5) * heat.shape[2], shown.tolist())
+    timeline.bar(range(len(heat)), 100 * heat.sum((1, 2)) / heat.sum().clamp(min=1e-30))
+    timeline.set(xlabel="frame", ylabel="share (%)")
+    return figure
+
+
+def embedding_map(embeddings: Tensor, labels: Sequence[str] | Sequence[float]) -> Figure:
+    """Lay embeddings ``[N, P, D]`` out by t-SNE, coloured by person, class or number."""
+    from sklearn.manifold import TSNE
+
+    if len(embeddings) != len(labels) or len(labels) < 4:
+        raise ValueError(f"expected a label for each of 4 or more embeddings, got {len(labels)}")
+    layout = TSNE(perplexity=min(30, (len(labels) - 1) / 3), random_state=0)
+    points = layout.fit_transform(torch.as_tensor(embeddings).flatten(1).float().numpy(force=True))
+    figure, values = Figure((7, 6), layout="constrained"), np.array(labels)
+    axes = figure.subplots()
+    axes.set(xticks=[], yticks=[])
+    if values.dtype.kind == "f":
+        figure.colorbar(axes.scatter(points[:, 0], points[:, 1], c=values, s=14))
+        return figure
+    names, codes = np.unique(values, return_inverse=True)
+    axes.scatter(points[:, 0], points[:, 1], c=codes % 20, cmap="tab20", vmin=0, vmax=19, s=14)
+    for code, name in enumerate(names if len(names) <= _MOST_NAMES else ()):
+        own = points[codes == code]
+        middle = own[np.abs(own - np.median(own, 0)).sum(1).argmin()]
+        axes.text(middle[0], middle[1], str(name), size=9, parse_math=False)
     return figure
 
 

@@ -19,11 +19,27 @@ def prepare(
     out: Annotated[Path, Option(help="The folder to write.")],
     dataset: Dataset = None,
     partition: Partition = None,
+    model: Annotated[
+        str | None, Option(help="Use this model's frame size and channels, and not 64x64 masks.")
+    ] = None,
+    size: Annotated[
+        tuple[int, int] | None, Option(metavar="HEIGHT WIDTH", help="Or this size.")
+    ] = None,
+    channels: Annotated[int | None, Option(min=1, max=4, help="Or so many channels.")] = None,
     workers: Workers = None,
 ) -> None:
     """Align a dataset once, for fast training. Run it again to resume."""
+    reading = gaitzoo.data.Preprocessing()
+    if model:
+        reading = gaitzoo.runtime.preprocessing_for(gaitzoo.create_model(model, pretrained=False))
     done = gaitzoo.data.prepare(
-        source, out, dataset=dataset, partition=partition, workers=workers or -1
+        source,
+        out,
+        dataset=dataset,
+        partition=partition,
+        size=size or reading.size,
+        channels=channels or reading.channels,
+        workers=workers or -1,
     )
     print_notes(done.omissions.lines())
     typer.echo(

@@ -1,4 +1,4 @@
-"""``gaitzoo demo``, ``models``, ``embed``, ``identify``, ``evaluate`` and ``export``."""
+"""``gaitzoo demo``, ``models``, ``embed``, ``identify`` and ``export``."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -10,7 +10,6 @@ import gaitzoo
 from gaitzoo.cli import shared
 from gaitzoo.cli.shared import open_model, print_csv, print_notes, print_table
 from gaitzoo.errors import unknown
-from gaitzoo.files import unused_path
 
 
 def demo(
@@ -102,60 +101,6 @@ def identify(
         if enrolled.threshold is None:
             print_notes(["a ranking, not an identification: pass --false-accept-rate for that"])
     print_notes(omissions.lines())
-
-
-def evaluate(
-    model: shared.Model,
-    data: shared.Data,
-    protocol: Annotated[
-        str | None, Option(help="The default is the benchmark that `prepare` recorded.")
-    ] = None,
-    gallery: Annotated[str | None, Option(help="Own split: a pattern such as '*_1'.")] = None,
-    probes: Annotated[str | None, Option(help="Own split: the default is the rest.")] = None,
-    partition: shared.Partition = None,
-    allow_missing: shared.AllowMissing = False,
-    include_training_people: Annotated[
-        bool, Option("--include-training-people", help="Also score people that the model saw.")
-    ] = False,
-    json: Annotated[Path | None, Option(help="Write the full report here.")] = None,
-    plot: Annotated[Path | None, Option(help="Draw the CMC curves in this image.")] = None,
-    submission: Annotated[Path | None, Option(help="Write GREW's CSV here.")] = None,
-    checkpoint: shared.Checkpoint = None,
-    untrained: shared.Untrained = False,
-    device: shared.Device = None,
-    precision: shared.Precision = None,
-    half: shared.Half = False,
-) -> None:
-    """Score a model on a benchmark or on your own people. Under torchrun, ranks share the work."""
-    from gaitzoo import distributed
-
-    draw = gaitzoo.plot.cmc if plot else None  # A missing extra shows before the work.
-    embedder = open_model(model, checkpoint, untrained, device, "float16" if half else precision)
-    with distributed.launched(distributed.best_device(device)):
-        report = gaitzoo.evaluate(
-            embedder,
-            data,
-            protocol=protocol,
-            gallery=gallery,
-            probes=probes,
-            partition=partition,
-            allow_missing=allow_missing,
-            include_training_people=include_training_people,
-        )
-        if distributed.rank():
-            return
-    if report.scores:
-        print_table(report.rows())
-    typer.echo(report.summary())
-    print_notes(report.notes)
-    if json:
-        report.save_json(json)
-    if submission or report.submission:
-        submission = submission or unused_path(Path("grew-submission.csv"))
-        report.save_submission(submission)
-        typer.echo(f"{submission}: {len(report.submission)} probes, for GREW's server to score")
-    if draw and plot:
-        gaitzoo.plot.save(draw(report), plot)
 
 
 def export(

@@ -1,8 +1,7 @@
 """The arguments and output that several commands share."""
 
-import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 import gaitzoo
+from gaitzoo.tables import Rows, printable, to_markdown
 
 DEFAULT_MODEL = "gat_nano.synth"
 
@@ -36,11 +36,19 @@ FalseAcceptRate = Annotated[
 Data = Annotated[Path, Option(help="A folder of <person>/.../<sequence>.")]
 Dataset = Annotated[
     str | None,
-    Option(
-        help="Follow this benchmark: casiab, ccgr_mini, ccpg, gait3d, grew, oumvlp or sustech1k."
-    ),
+    Option(help="Follow this benchmark: casiab, gait3d, grew or another that the manual lists."),
 ]
 Partition = Annotated[Path | None, Option(help="A JSON file with TRAIN_SET and TEST_SET.")]
+IncludeTrainingPeople = Annotated[
+    bool, Option("--include-training-people", help="Also score people whom the model has seen.")
+]
+Key = Annotated[
+    str | None, Option(help="The column that names the people or walks, if not person or walk.")
+]
+Kind = Annotated[
+    Literal["class", "number"] | None, Option(help="How to read values such as 0 to 4.")
+]
+Table = Annotated[Path | None, Option(help="Write the scores to this .csv, .md or .tex file.")]
 AllowMissing = Annotated[
     bool,
     Option(
@@ -49,12 +57,9 @@ AllowMissing = Annotated[
 ]
 
 
-def print_table(rows: Sequence[Mapping[str, str]]) -> None:
-    """Print rows as a Markdown table, which reads well in a terminal too."""
-    from tabulate import tabulate
-
-    cells = [{_as_text(name): _as_text(cell) for name, cell in row.items()} for row in rows]
-    typer.echo(tabulate(cells, "keys", "github", disable_numparse=True))
+def print_table(*tables: Rows) -> None:
+    """Print Markdown tables, which read well in a terminal too. Empty ones are left out."""
+    typer.echo("\n".join(to_markdown(rows) for rows in tables if rows), nl=False)
 
 
 def print_csv(text: str) -> None:
@@ -66,16 +71,6 @@ def print_notes(lines: Iterable[str]) -> None:
     """Print remarks where they do not mix with the results."""
     for line in lines:
         typer.echo(printable(line), err=True)
-
-
-def printable(text: str) -> str:
-    """Spell out control characters, which a terminal would act on."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda found: ascii(found[0])[1:-1], text)
-
-
-def _as_text(cell: str) -> str:
-    """Keep a name from ending its cell, or from acting as HTML or a link."""
-    return re.sub(r"(\\*)([|\[])", r"\1\1\\\2", printable(cell)).replace("<", "&lt;")
 
 
 def open_model(

@@ -58,6 +58,12 @@ def train(
         str | None, Option(help="Warm-start from this model; '' for none.")
     ] = None,
     setting: Settings = None,
+    labels: Annotated[
+        Path | None, Option(help="A CSV file: predict a column of it, and not who is walking.")
+    ] = None,
+    target: Annotated[str | None, Option(help="That column.")] = None,
+    key: shared.Key = None,
+    kind: shared.Kind = None,
     dataset: shared.Dataset = None,
     partition: shared.Partition = None,
     allow_missing: shared.AllowMissing = False,
@@ -82,6 +88,10 @@ def train(
         out,
         checkpoint_path=checkpoint,
         recipe=recipe,
+        labels=labels,
+        target=target,
+        key=key,
+        kind=kind,
         dataset=dataset,
         partition=partition,
         allow_missing=allow_missing,

@@ -4,6 +4,7 @@ from .clip import Alignment as Alignment
 from .clip import Preprocessing as Preprocessing
 from .clip import read_clip as read_clip
 from .dataset import GaitDataset as GaitDataset
+from .labels import read_labels as read_labels
 from .omissions import Omissions as Omissions
 from .partition import Partition as Partition
 from .preparation import prepare as prepare

@@ -34,8 +34,12 @@ class Augment:
     def __call__(self, clips: Tensor, seeds: Sequence[int] | None = None) -> Tensor:
         """uint8 or float ``[B, T, H, W]`` -> floats in 0..1, ``[B, T, H, width]``.
 
-        ``seeds`` has one for each clip; the default draws them from torch's generator.
+        Maps may have a last axis of channels. ``seeds`` has one for each clip; the default
+        draws them from torch's generator.
         """
+        if clips.ndim == 5:  # Channels move as frames do.
+            frames = self(clips.movedim(4, 2).flatten(1, 2), seeds)
+            return frames.unflatten(1, (clips.shape[1], -1)).movedim(2, 4)
         if seeds is None:
             seeds = torch.randint(2**62, clips.shape[:1]).tolist()
         randoms = [np.random.default_rng([seed, 1]) for seed in seeds]

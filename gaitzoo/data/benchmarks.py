@@ -54,6 +54,14 @@ class Benchmark:
         return sorted(arranged, key=lambda walk: walk.key)
 
 
+def _casiaa(keys: list[Key]) -> list[Key | None]:
+    def rename(key: Key) -> Key:
+        raw = re.fullmatch(r"(\d\d)_(\d)", key[-1]) if len(key) > 1 else None
+        return (key[-2], raw[2], raw[1]) if raw else key
+
+    return [rename(key) for key in keys]
+
+
 def _oumvlp(keys: list[Key]) -> list[Key | None]:
     def rename(key: Key) -> Key:
         raw = re.fullmatch(r"Silhouette_(\d+)-(\d+)", key[-2]) if len(key) > 1 else None
@@ -87,6 +95,10 @@ def _sustech1k(keys: list[Key]) -> list[Key | None]:
     return [key[:-1] if key[-1:] == ("Sils_aligned",) else None for key in keys]
 
 
+def _nobody(person: str) -> bool:
+    return False
+
+
 def _numbered(training: range, person: str) -> bool:
     if not person.isdecimal():
         raise DatasetError(f"this benchmark numbers its people, but one is called {person!r}")
@@ -96,6 +108,7 @@ def _numbered(training: range, person: str) -> bool:
 BENCHMARKS = {
     benchmark.name: benchmark
     for benchmark in [
+        Benchmark("casiaa", "fyc/00_1/*.png", "clean", _nobody, _casiaa),
         Benchmark("casiab", "001/bg-01/000/*.png", is_training=partial(_numbered, range(75))),
         Benchmark("ccgr_mini", "601/CL1/45_1.avi/*sil*.pkl"),
         Benchmark("ccpg", "000/U0_D0/01_0/*.png", "area", partial(_numbered, range(100))),

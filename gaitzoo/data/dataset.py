@@ -40,6 +40,9 @@ class GaitDataset(Dataset[tuple[Tensor, int]]):
         cache_bytes: how much to keep of the clips that had to be aligned, in each process.
     """
 
+    #: What an objective is given for each walk in place of its person's index, if anything.
+    targets: dict[Walk, Any] | None = None
+
     def __init__(
         self,
         root: StrPath,

@@ -120,7 +120,7 @@ def is_telling(frame: np.ndarray) -> bool:
     """Say whether a stored frame shows more than one colour and speckle, and so is worth a look."""
     differs = frame != frame[0, 0]
     differs = differs if differs.ndim == 2 else differs.any(2)
-    return np.count_nonzero(cv2.erode(differs.astype(np.uint8), _NEIGHBOURS)) > 3
+    return cv2.countNonZero(cv2.erode(differs.astype(np.uint8), _NEIGHBOURS)) > 3
 
 
 def is_photograph(mask: np.ndarray) -> bool:
@@ -196,7 +196,7 @@ def _label_table(masks: list[np.ndarray], levels: np.ndarray) -> np.ndarray | No
         low, high = cv2.erode(mask, _NEIGHBOURS), cv2.dilate(mask, _NEIGHBOURS)
         dim = (low > 0) & (mask < peak)
         region = (dim & (low == high)).astype(np.uint8)
-        lesser, flat = lesser + np.count_nonzero(dim), flat + np.count_nonzero(region)
+        lesser, flat = lesser + int(dim.sum()), flat + cv2.countNonZero(region)
         _, top, width, height = cv2.boundingRect(region)
         _, body_top, _, body_height = cv2.boundingRect((low == peak).astype(np.uint8))
         above += height > 0 and top + height / 2 < body_top
@@ -213,7 +213,7 @@ def _grey_area(mask: np.ndarray) -> float:
     reach = 2 * max(cv2.boundingRect(body)[3] // 32, 2) + 1
     away = cv2.dilate(body, np.ones((reach, reach), np.uint8)) == 0
     faint = cv2.erode(mask, _NEIGHBOURS) >= _FAINT
-    return np.count_nonzero(faint & away) / max(np.count_nonzero(body), 1)
+    return int((faint & away).sum()) / max(cv2.countNonZero(body), 1)
 
 
 def _not_masks(contrasts: list[np.ndarray]) -> ClipError:

@@ -24,7 +24,11 @@ def read_manifest(root: Path) -> dict[str, Any] | None:
 
 
 def claim_folder(
-    out: Path, *, dataset: str | None, rendered: dict[str, Any] | None = None, **notes: Any
+    out: Path,
+    *,
+    dataset: str | None,
+    rendered: dict[str, Any] | None = None,
+    notes: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Mark a folder as unfinished and return its manifest. It must be new, or this job's own."""
     if (earlier := read_manifest(out)) is None:
@@ -37,7 +41,11 @@ def claim_folder(
         raise DatasetError(
             f"{out} was prepared as {earlier.get('dataset') or 'own data'}; choose a new folder"
         )
-    manifest: dict[str, Any] = {"format_version": FORMAT_VERSION, "dataset": dataset, **notes}
+    manifest: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "dataset": dataset,
+        **(notes or {}),
+    }
     if rendered:
         manifest["rendered"] = rendered
     write_json(out / MANIFEST, {**manifest, "complete": False})

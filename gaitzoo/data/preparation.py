@@ -65,7 +65,7 @@ def prepare(
     manifest = claim_folder(
         out,
         dataset=folder.benchmark.name if folder.benchmark else None,
-        **{"partition given": bool(partition or chosen_before)},
+        notes={"partition given": bool(partition or chosen_before)},
     )
     if folder.partition and (partition or not chosen_before):
         write_json(out / PARTITION, folder.partition.to_dict())

@@ -93,7 +93,7 @@ def _is_one_clip(array: Any, channels: int) -> bool:
 def _is_frame(item: Any) -> bool:
     if isinstance(item, Image.Image):
         return not getattr(item, "is_animated", False)
-    shape = getattr(item, "shape", ())
+    shape: tuple[int, ...] = getattr(item, "shape", ())
     return len(shape) == 2 or (len(shape) == 3 and shape[2] <= MAX_CHANNELS)
 
 

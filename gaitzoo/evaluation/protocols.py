@@ -8,6 +8,7 @@ from typing import Literal
 from gaitzoo.errors import unknown
 
 _TEST_SETS = {
+    "casiaa": {"people": 20, "views": 3, "walks": 240},
     "casiab": {"people": 50, "views": 11, "walks": 5400},  # Copies lack a few of the 5,500.
     "ccgr_mini": {"people": 399},
     "ccpg": {"people": 100},
@@ -26,6 +27,7 @@ class Sample:
     type: str
     view: str = ""
     listed: bool = False
+    name: str = ""
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ class Task:
 
     Attributes:
         probes, gallery: a pattern that the whole type must match, or the value of ``listed``.
-        cells: score everything at once, each probe view, or each pair of views; then average.
+        cells: score everything at once, each probe view, each view against itself, or each pair
+            of views; then average.
         same_view: if false, drop the pairs of equal views; or, without such pairs, the gallery
             clips that share both person and view with the probe.
         unmatched_miss: a probe with no match is a miss at every rank, instead of being skipped.
@@ -45,7 +48,7 @@ class Task:
     probes: str | bool
     gallery: str | bool
     metrics: tuple[str, ...] = ("Rank-1", "Rank-5", "Rank-10", "mAP", "mINP")
-    cells: Literal["all", "probe_views", "view_pairs"] = "all"
+    cells: Literal["all", "probe_views", "same_views", "view_pairs"] = "all"
     same_view: bool = True
     unmatched_miss: bool = False
     rounded: bool = False
@@ -144,6 +147,15 @@ PROTOCOLS = {
     for protocol in [
         Protocol("gait3d", "gait3d", (Task("all", True, False),), listed="probes"),
         Protocol("ccgr_mini", "ccgr_mini", (Task("all", False, True),), listed="gallery"),
+        Protocol(  # Ours. Takes 1 and 3 go one way, and takes 2 and 4 the other.
+            "casiaa",
+            "casiaa",
+            (
+                Task("Same view", "[34]", "[12]", ("Rank-1",), "same_views"),
+                Task("Opposite direction", "[24]", "[13]", ("Rank-1",), "same_views"),
+                _view_pairs("Cross-view", "[34]", "[12]"),
+            ),
+        ),
         Protocol(
             "casiab",
             "casiab",

@@ -13,6 +13,8 @@ from gaitzoo.errors import DatasetError, name_some
 from gaitzoo.evaluation.metrics import BLOCK, Ranking, rank_matches, to_codes
 from gaitzoo.evaluation.protocols import Protocol, Sample, Task, picks
 from gaitzoo.evaluation.report import CMC_RANKS, Report
+from gaitzoo.evaluation.trials import Cell, Trials
+from gaitzoo.evaluation.verification import PairDistances
 
 
 def score(protocol: Protocol, embeddings: Tensor, samples: Sequence[Sample]) -> Report:
@@ -66,19 +68,25 @@ class _Scorer:
 
     def score(self, task: Task) -> None:
         cells: list[dict[str, float]] = []
-        empty, unmatched = [], set()
-        for views, probes, gallery in self._cells(task):
-            ranking = self._rank(task, probes, gallery) if len(probes) and len(gallery) else None
-            if ranking is None or not (task.unmatched_miss or ranking.matched.any()):
+        empty, unmatched, planned = [], set(), list(self._cells(task))
+        trials = Trials(task, self.samples, [])
+        pairs = PairDistances(sum(len(probes) * len(gallery) for _, probes, gallery in planned))
+        for views, probes, gallery in planned:
+            counted = task.cells != "view_pairs" or task.same_view or views[0] != views[1]
+            result = None
+            if len(probes) and len(gallery):
+                result = self._rank(task, views, probes, gallery, pairs if counted else None)
+            if result is None or not (task.unmatched_miss or result.ranking.matched.any()):
                 empty.append(" against ".join(views))
                 continue
-            cell = _metrics(task, ranking)
+            cell = _metrics(task, ranking := result.ranking)
             if task.cells == "view_pairs":
                 matrix = self.report.view_pairs.setdefault(task.name, {})
                 matrix.setdefault(views[0], {})[views[1]] = cell["Rank-1"]
-                if views[0] == views[1] and not task.same_view:
-                    continue
+            if not counted:
+                continue
             cells.append(cell)
+            trials.cells.append(result)
             self.used.update(probes.tolist(), gallery.tolist())
             unmatched |= set(probes[~ranking.matched].tolist())
         if not cells:
@@ -100,6 +108,7 @@ class _Scorer:
         mean = {name: fmean(cell[name] for cell in cells if name in cell) for name in names}
         self.report.scores[task.name] = {name: mean[name] for name in task.metrics if name in mean}
         self.report.cmc[task.name] = [mean[f"Rank-{k + 1}"] for k in range(CMC_RANKS)]
+        self.report.verification[task.name], self.report.trials[task.name] = pairs.scores(), trials
 
     def submit(self, task: Task) -> None:
         probes, gallery = self._pick(task.probes), self._pick(task.gallery)
@@ -113,25 +122,37 @@ class _Scorer:
     def _cells(self, task: Task) -> Iterator[tuple[tuple[str, ...], Tensor, Tensor]]:
         """Yield each cell's views, and the indices of its probes and its gallery."""
         probes, gallery = self._pick(task.probes), self._pick(task.gallery)
-        axes = {"all": 0, "probe_views": 1, "view_pairs": 2}[task.cells]
+        axes = {"all": 0, "probe_views": 1}.get(task.cells, 2)
         for views in product(range(len(self.view_names)), repeat=axes):
+            if task.cells == "same_views" and views[0] != views[1]:
+                continue
             yield (
                 tuple(self.view_names[view] for view in views),
                 probes[self.views[probes] == views[0]] if axes > 0 else probes,
                 gallery[self.views[gallery] == views[1]] if axes > 1 else gallery,
             )
 
-    def _rank(self, task: Task, probes: Tensor, gallery: Tensor) -> Ranking:
-        blocks = []
+    def _rank(
+        self,
+        task: Task,
+        views: tuple[str, ...],
+        probes: Tensor,
+        gallery: Tensor,
+        pairs: PairDistances | None,
+    ) -> Cell:
+        rankings, nearest = [], []
         for rows, distances in self._distances(probes, gallery):
             matches = self.people[rows, None] == self.people[gallery]
             ignored = rows[:, None] == gallery
             if not task.same_view and task.cells != "view_pairs":
                 ignored |= matches & (self.views[rows, None] == self.views[gallery])
-            blocks.append(
-                rank_matches(distances, matches.to(distances.device), ignored.to(distances.device))
-            )
-        return Ranking.join(blocks)
+            matches, ignored = matches.to(distances.device), ignored.to(distances.device)
+            rankings.append(rank_matches(distances, matches, ignored))
+            if pairs:
+                pairs.add(distances, matches, ignored)
+            nearest.append(distances.masked_fill_(ignored, torch.inf).min(1))
+        apart, columns = (torch.cat(each).cpu() for each in zip(*nearest, strict=True))
+        return Cell(views, probes, Ranking.join(rankings), gallery[columns], apart)
 
     def _distances(self, probes: Tensor, gallery: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         enrolled = self.embeddings[gallery]

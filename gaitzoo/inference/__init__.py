@@ -3,14 +3,18 @@
 from gaitzoo.inference.evaluating import evaluate
 from gaitzoo.inference.gallery import Gallery, Identification, Match, Verification
 from gaitzoo.inference.identification import editing, enrol, identify_paths, open_gallery
-from gaitzoo.inference.loading import load_model
+from gaitzoo.inference.labelling import Predictions, predict
+from gaitzoo.inference.loading import as_model, load_model
 from gaitzoo.inference.paths import embed_paths, embed_people
+from gaitzoo.inference.sensitivity import saliency
 
 __all__ = [
     "Gallery",
     "Identification",
     "Match",
+    "Predictions",
     "Verification",
+    "as_model",
     "editing",
     "embed_paths",
     "embed_people",
@@ -19,4 +23,6 @@ __all__ = [
     "identify_paths",
     "load_model",
     "open_gallery",
+    "predict",
+    "saliency",
 ]

@@ -87,7 +87,7 @@ class Entries:
             same = {name for name, other in alike if _same_walk(embeddings[index], other)}
             if same and people[index] not in same:
                 raise GalleryError(
-                    f"one walk cannot be both {people[index]!r} and {min(same)!r}; nothing was added"
+                    f"one walk cannot be both {people[index]!r} and {min(same)!r}; none was added"
                 )
             if not same:
                 new.append(index)
@@ -109,7 +109,7 @@ def _same_walk(one: Tensor, other: Tensor) -> bool:
 
 
 def _hashes(embeddings: Tensor) -> list[list[int]]:
-    """Round a few projections to 8 bits. Copies of a walk share one of these keys, others hardly."""
+    """Round some projections to 8 bits. Copies of a walk share one of these keys; others do not."""
     flat = embeddings.flatten(1)
     with torch.autocast("cpu", enabled=False):
         return (flat @ _directions(flat.shape[1])).bfloat16().view(torch.int64).tolist()

@@ -1,20 +1,17 @@
 """``evaluate``: embed a test set, over however many processes, and score it."""
 
-from itertools import chain
+from dataclasses import replace
+from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor
-
-from gaitzoo import distributed
 from gaitzoo.data.dataset import GaitDataset
-from gaitzoo.data.omissions import Omissions
-from gaitzoo.data.signatures import Signatures, frame_hashes
+from gaitzoo.data.sources import is_path
+from gaitzoo.data.wrapped import open_dataset
 from gaitzoo.errors import DatasetError, name_some
 from gaitzoo.evaluation import Protocol, Report, Sample, Task, find_protocol, own_data, score
 from gaitzoo.evaluation.scoring import check_scorable
 from gaitzoo.files import StrPath
 from gaitzoo.inference.gallery import Model
+from gaitzoo.inference.survey import survey
 from gaitzoo.runtime import Embedder
 
 _LISTS = {"probes": "PROBE_SET", "gallery": "GALLERY_SET"}
@@ -22,7 +19,7 @@ _LISTS = {"probes": "PROBE_SET", "gallery": "GALLERY_SET"}
 
 def evaluate(
     model: Model,
-    data: StrPath | GaitDataset,
+    data: Any,
     *,
     protocol: str | Protocol | None = None,
     gallery: str | None = None,
@@ -35,6 +32,7 @@ def evaluate(
     """Score a model on the test people of a folder. In a process group, every rank must call it.
 
     Args:
+        data: a folder of ``<person>/.../<sequence>``, or a dataset as for ``train``.
         protocol: a name in ``evaluation.PROTOCOLS``. The default is the benchmark that ``prepare``
             recorded, or the partition's lists, or else ``evaluation.own_data(gallery, probes)``.
         gallery, probes: shell patterns for a split of your own.
@@ -45,71 +43,25 @@ def evaluate(
         raise ValueError("give either a protocol or gallery and probe patterns, not both")
     if isinstance(protocol, str):
         protocol = find_protocol(protocol)
-    if not isinstance(data, GaitDataset):
-        layout = protocol.dataset if protocol else None
-        options = {"dataset": layout, "partition": partition, "allow_missing": allow_missing}
-        data = GaitDataset(data, split="test", cache_bytes=0, **options)  # type: ignore[arg-type]
-    elif partition:
-        raise ValueError("give the partition to GaitDataset, with split='test'")
+    layout = protocol.dataset if protocol and is_path(data) else None
+    options = {"dataset": layout, "partition": partition, "allow_missing": allow_missing}
+    data = open_dataset(data, split="test", cache_bytes=0, **options)
     protocol, samples, notes = _split(data, protocol, gallery, probes, allow_missing)
     check_scorable(protocol, samples)
 
-    embedder = Embedder.of(model)
-    kept, embeddings, seen, omissions = _embed(embedder, data, protocol.max_frames, progress)
-    if seen and include_training_people:
-        notes.append(
-            f"the model was trained on {len(seen)} of these people, which raises its scores"
-        )
-    elif seen:
-        unseen = [row for row, index in enumerate(kept) if data.walks[index].person not in seen]
-        left_out = (
-            f"{len(seen)} people whom the model was trained on ({name_some(sorted(seen))}); to "
-            "score them anyway, pass --include-training-people"
-        )
-        if len({data.walks[kept[row]].person for row in unseen}) < 2:
-            raise DatasetError(f"nobody is left to tell apart without the {left_out}")
-        notes.append(f"left out {left_out}")
-        kept, embeddings = [kept[row] for row in unseen], embeddings[unseen]
-    report = score(protocol, embeddings, [samples[index] for index in kept])
+    found = survey(Embedder.of(model), data, frames=protocol.max_frames, progress=progress)
+    found, whom = found.for_testing(include_training_people)
+    report = score(
+        protocol,
+        found.embeddings,
+        [replace(samples[i], name=data.walks[i].name) for i in found.kept],
+    )
     if benchmark := (data.benchmark if protocol.dataset else None):
         trains = benchmark.is_training or (lambda person: False)
-        if any(trains(data.walks[index].person) for index in kept):
+        if any(trains(walk.person) for walk in found.walks):
             report.partial = "with people of the training split"
-    report.notes += [*notes, *omissions.lines()]
+    report.notes += [*notes, *whom, *found.omissions.lines()]
     return report
-
-
-def _embed(
-    embedder: Embedder, dataset: GaitDataset, limit: int | None, progress: bool | None
-) -> tuple[list[int], Tensor, set[str], Omissions]:
-    """Return the walks that could be read, their embeddings, and the people whom the model saw."""
-    dataset, omissions = dataset.read_by(embedder.preprocessing), Omissions()
-    signatures, seen = Signatures(embedder.provenance.seen), set[str]()
-    benchmark = dataset.benchmark
-    if benchmark and benchmark.name == embedder.provenance.trained_on and not signatures:
-        seen = set(filter(benchmark.is_training or (lambda person: False), dataset.people))
-
-    def read(index: int) -> np.ndarray | None:
-        if (frames := dataset.try_read(index, omissions)) is None:
-            return None
-        if signatures and frame_hashes(frames) in signatures:
-            seen.add(dataset.walks[index].person)
-        return frames[:limit]
-
-    with distributed.together():
-        share = range(distributed.rank(), len(dataset), distributed.world_size())
-        lengths, embeddings = embedder.embed_readable(
-            share, read, progress if distributed.rank() == 0 else False
-        )
-    kept, everyone = list(lengths), Omissions()
-    everyone.add(dataset.omissions, *distributed.gather_objects(omissions))
-    if distributed.world_size() > 1:
-        indices, parts = zip(*distributed.gather_objects((kept, embeddings.cpu())), strict=True)
-        ordered, order = torch.tensor(list(chain(*indices)), dtype=torch.long).sort()
-        kept, embeddings = ordered.tolist(), torch.cat(parts)[order].to(embeddings.device)
-    if not kept:
-        raise everyone.nothing_left()
-    return kept, embeddings, set(chain(*distributed.gather_objects(seen))), everyone
 
 
 def _split(

@@ -69,6 +69,14 @@ class Gallery:
         false_accept_rate: the one last asked for, which it meets again after every change.
     """
 
+    false_accept_rate: float | None
+    _entries: Entries
+    _threshold: float | None
+    _strangers: Tensor | None
+    _had_strangers: bool
+    _changes: set[str]
+    _lock: threading.RLock
+
     def __init__(self, model: Model) -> None:
         embedder = Embedder.of(model)
         shape = getattr(embedder.model, "embedding_shape", None)
@@ -113,7 +121,7 @@ class Gallery:
             raise GalleryError(f"no clips were given for {person!r}; does the pattern match any?")
         if min(lengths) < FEWEST_FRAMES:
             raise GalleryError(
-                f"a clip of {person!r} has {min(lengths)} frame(s), and a walk needs {FEWEST_FRAMES}"
+                f"a clip of {person!r} has {min(lengths)} frame(s); a walk needs {FEWEST_FRAMES}"
             )
         self.add_embeddings(person, embeddings)
 
@@ -152,10 +160,10 @@ class Gallery:
         clips = list(split_clips(strangers))
         outsiders = self._embed(clips)[0] if clips else None
         with self._lock:
-            self._threshold = self._fit_threshold(false_accept_rate, outsiders)
+            self._threshold = threshold = self._fit_threshold(false_accept_rate, outsiders)
             self.false_accept_rate, self._strangers = float(false_accept_rate), outsiders
             self._had_strangers, self._changes = outsiders is not None, set()
-            return self._threshold
+            return threshold
 
     def identify(self, clip: ClipSource, k: int = 5) -> Identification:
         """Rank the ``k`` nearest people to one clip."""
@@ -165,7 +173,7 @@ class Gallery:
     def search(
         self, embeddings: Tensor | np.ndarray, k: int = 5, lengths: Sequence[int] | None = None
     ) -> list[Identification]:
-        """``identify`` for embeddings ``[N, P, D]``. ``lengths`` are their clips' frames, if known."""
+        """``identify`` for embeddings ``[N, P, D]``. ``lengths`` count their clips' frames."""
         probes = self._checked(embeddings)
         if k < 1:
             raise GalleryError(f"k must be at least 1, got {k}")
@@ -239,11 +247,11 @@ class Gallery:
     ) -> None:
         self.model, self._embedder, self._weights = model, embedder, stored.weights
         self._entries, self._threshold = Entries(stored.people, stored.embeddings), stored.threshold
-        self.false_accept_rate: float | None = stored.calibration.get("rate")
+        self.false_accept_rate = stored.calibration.get("rate")
         # Strangers have not agreed to be kept, so their embeddings never reach a file.
-        self._strangers: Tensor | None = None
-        self._had_strangers: bool = stored.calibration.get("strangers", False)
-        self._changes: set[str] = set()
+        self._strangers = None
+        self._had_strangers = stored.calibration.get("strangers", False)
+        self._changes = set()
         self._removed: set[str] = set()
         self._checksums: dict[Path, str] = {}
         self._lock = threading.RLock()

@@ -100,8 +100,8 @@ def read_gallery(path: StrPath) -> Stored:
             check_version(header, FORMAT_VERSION)
             with torch.inference_mode(False):
                 embeddings = file.get_tensor(_EMBEDDINGS).clone()
-        fields = [header[name] for name in ("threshold", "weights")]
-        stored = Stored(header["people"], embeddings, *fields, header.get("calibration", {}))
+        people, threshold, weights = (header[name] for name in ("people", "threshold", "weights"))
+        stored = Stored(people, embeddings, threshold, weights, header.get("calibration", {}))
     except (OSError, ValueError, KeyError, SafetensorError) as error:
         cause = explain_unreadable(as_path(path), error)
         raise GalleryError(f"{path} is not a gallery that can be used: {cause}") from error

@@ -8,10 +8,11 @@ from dataclasses import asdict, dataclass
 from gaitzoo.data.dataset import GaitDataset
 from gaitzoo.data.omissions import Omissions
 from gaitzoo.errors import GalleryError
-from gaitzoo.files import StrPath, as_path, csv_text
+from gaitzoo.files import StrPath, as_path
 from gaitzoo.inference import gallery_file
 from gaitzoo.inference.gallery import FEWEST_FRAMES, Gallery, Identification, Model
 from gaitzoo.inference.paths import embed_paths, embed_people
+from gaitzoo.tables import to_csv
 
 
 def open_gallery(
@@ -62,18 +63,9 @@ def enrol(
         raise GalleryError(f"{loose[0]} is one clip; say whose it is with --person")
     else:
         groups = [embed_people(gallery.embedder, GaitDataset(p, cache_bytes=0)) for p in paths]
-    for group in groups:
+    for group in (group.at_least(FEWEST_FRAMES) for group in groups):
         omissions.add(group.omissions)
-        usable = [index for index, frames in enumerate(group.lengths) if frames >= FEWEST_FRAMES]
-        omissions.clips += [
-            f"{name} has {frames} frame(s), and a walk needs {FEWEST_FRAMES}"
-            for name, frames in zip(group.names, group.lengths, strict=True)
-            if frames < FEWEST_FRAMES
-        ]
-        if not usable:
-            raise omissions.nothing_left()
-        people = [person or group.people[index] for index in usable]
-        gallery.add_embeddings(people, group.embeddings[usable])
+        gallery.add_embeddings(person or group.people, group.embeddings)
 
 
 @dataclass(frozen=True)
@@ -98,8 +90,7 @@ class Answers:
         ]
 
     def to_csv(self) -> str:
-        rows = self.rows()
-        return csv_text([list(rows[0]), *(row.values() for row in rows)])
+        return to_csv(self.rows())
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=2) + "\n"

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -36,6 +37,19 @@ class Embedded:
     embeddings: Tensor
     omissions: Omissions
 
+    def at_least(self, frames: int) -> "Embedded":
+        """Leave out the shorter clips, and note them."""
+        self.omissions.clips += [
+            f"{name} has {length} frame(s), and a walk needs {frames}"
+            for name, length in zip(self.names, self.lengths, strict=True)
+            if length < frames
+        ]
+        if not (rows := [row for row, length in enumerate(self.lengths) if length >= frames]):
+            raise self.omissions.nothing_left()
+        columns: list[list[Any]] = [self.names, self.people, self.lengths]
+        names, people, lengths = ([column[row] for row in rows] for column in columns)
+        return Embedded(names, people, lengths, self.embeddings[rows], self.omissions)
+
     def nearest(self) -> list[dict[str, str]]:
         """Return a table row for each clip, with the nearest other clip and its distance."""
         rows = []
@@ -50,7 +64,7 @@ class Embedded:
         return rows
 
     def save(self, path: StrPath) -> None:
-        """Write ``names``, ``people`` and ``embeddings`` to a ``.npz`` that only its owner reads."""
+        """Write ``names``, ``people`` and ``embeddings`` to a ``.npz``, for its owner alone."""
         with atomic_file(path) as scratch, scratch.open("wb") as file:
             scratch.chmod(0o600)
             np.savez(
@@ -63,7 +77,7 @@ class Embedded:
 
 def embed_paths(
     model: Model,
-    paths: Sequence[StrPath],
+    paths: StrPath | Sequence[StrPath],
     *,
     alignment: Alignment | None = None,
     progress: bool | None = None,
@@ -71,6 +85,7 @@ def embed_paths(
     """Embed every clip in these files and folder trees, going on past damaged ones."""
     embedder, omissions = Embedder.of(model), Omissions()
     found: list[tuple[str, str, object]] = []
+    source: Any
     for source in split_clips(paths):
         if not is_path(source):  # Frames, as from a shell's glob.
             found.append(

@@ -9,11 +9,13 @@ _NARROWEST = 5  # Anything narrower is a colour axis.
 LABELS_BELOW = 64
 
 
-def fit_frames(clips: Tensor, size: tuple[int, int]) -> Tensor:
-    """Cut or zero-pad ``[B, T, H, W]`` about its centre to fit ``size`` (height, width)."""
+def fit_frames(clips: Tensor, size: tuple[int, int], channels: int = 1) -> Tensor:
+    """Cut or zero-pad ``[B, T, H, W]``, or ``[B, T, H, W, channels]``, to ``size``'s width."""
     height, width = size
     shape = list(clips.shape) if not torch.compiler.is_compiling() else "another shape"
-    if clips.ndim != 4 or clips.shape[3] < _NARROWEST:
+    if channels > 1 and clips.shape[4:] != (channels,):
+        raise ValueError(f"expected maps [B, T, {height}, W, {channels}], got {shape}")
+    if channels == 1 and (clips.ndim != 4 or clips.shape[3] < _NARROWEST):
         raise ValueError(
             f"expected silhouettes [B, T, {height}, W] with no colour axis, got {shape}; "
             "gaitzoo.read_clip makes a clip from masks, and clip[None] makes it a batch"
@@ -27,8 +29,8 @@ def fit_frames(clips: Tensor, size: tuple[int, int]) -> Tensor:
         raise ValueError(f"a clip needs at least one frame, got {shape}")
     spare = clips.shape[3] - width
     if spare >= 0:
-        return clips[..., spare // 2 : spare // 2 + width]
-    return F.pad(clips, (-spare // 2, -spare - -spare // 2))
+        return clips[:, :, :, spare // 2 : spare // 2 + width]
+    return F.pad(clips, (0, 0) * (channels > 1) + (-spare // 2, -spare - -spare // 2))
 
 
 def to_unit_range(clips: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:

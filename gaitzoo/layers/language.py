@@ -64,7 +64,7 @@ class LanguageBranch(nn.Module):
         except Exception as error:  # The Hub's client passes on its HTTP library's own errors.
             raise WeightsError(
                 f"cannot load the language model {self.name!r} ({explain_hub_error(error)}). "
-                "Download it where the Hub is reachable, then pass language_model='path/to/its/folder'"
+                "Download it where the Hub is reachable, and pass its folder as language_model"
             ) from error
         if self.width not in (0, model.config.hidden_size):
             raise WeightsError(

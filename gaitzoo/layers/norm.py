@@ -40,7 +40,8 @@ class BatchNorm(Block):
         if isinstance(norm, nn.SyncBatchNorm) and dist.is_initialized():
             from torch.distributed._functional_collectives import all_reduce
 
-            totals = all_reduce(totals, "sum", norm.process_group or dist.group.WORLD)
+            group: Any = norm.process_group or dist.group.WORLD
+            totals = all_reduce(totals, "sum", group)
         count, mean = totals[0], totals[1] / totals[0]
         variance = (totals[2] / count - mean**2).clamp(min=0)
         if norm.track_running_stats:

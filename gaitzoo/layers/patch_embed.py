@@ -12,11 +12,11 @@ from gaitzoo.layers.stack import Block, Stack
 class ConvStem(Stack):
     """One 3-D convolution and then residual blocks: ``(64, 128, 256)`` is [C64, R128, R256].
 
-    ``[B, T, H, W, 1]`` -> ``[B, T, H / stride, W / stride, widths[-1]]``.
+    ``[B, T, H, W, in_chans]`` -> ``[B, T, H / stride, W / stride, widths[-1]]``.
 
     Args:
         strides: of the first layers; any others have 1. By default the last residual block has
-            stride 2, if there are at least two.
+            stride 2.
         frames: the kernel in time of the residual blocks.
     """
 
@@ -24,22 +24,25 @@ class ConvStem(Stack):
         self,
         widths: Sequence[int] = (64, 128, 256),
         *,
+        in_chans: int = 1,
         strides: Sequence[int] | None = None,
         frames: int = 3,
         norm: NormFactory = GroupBatchNorm,
     ) -> None:
         if strides is None:
-            strides = [2 if 1 < index == len(widths) - 1 else 1 for index in range(len(widths))]
+            strides = [2 if 0 < index == len(widths) - 1 else 1 for index in range(len(widths))]
         strides = [*strides, *[1] * len(widths)][: len(widths)]
         blocks: list[Block] = []
-        channels = 1
+        channels = in_chans
         for width, stride in zip(widths, strides, strict=True):
             blocks.append(
                 ResidualBlock(
                     channels, width, stride=stride, kernel=(frames, 3, 3), first_norm=norm
                 )
                 if blocks
-                else Conv(1, width, kernel=_covering(3, max(stride, 2)), stride=(1, stride, stride))
+                else Conv(
+                    channels, width, kernel=_covering(3, max(stride, 2)), stride=(1, stride, stride)
+                )
             )
             channels = width
         super().__init__(*blocks)
@@ -47,7 +50,7 @@ class ConvStem(Stack):
 
 
 class PatchEmbed(Stack):
-    """``[B, T, H, W, 1]`` -> tokens ``[B, T, H / patch, W / patch, dim]``.
+    """``[B, T, H, W, in_chans]`` -> tokens ``[B, T, H / patch, W / patch, dim]``.
 
     The projection takes whatever stride the stem leaves. The other options are ``ConvStem``'s.
     """
@@ -56,13 +59,14 @@ class PatchEmbed(Stack):
         self,
         dim: int = 288,
         *,
+        in_chans: int = 1,
         patch: int = 4,
         stem: Sequence[int] = (64, 128, 256),
         strides: Sequence[int] | None = None,
         frames: int = 3,
         norm: NormFactory = GroupBatchNorm,
     ) -> None:
-        convolutions = ConvStem(stem, strides=strides, frames=frames, norm=norm)
+        convolutions = ConvStem(stem, in_chans=in_chans, strides=strides, frames=frames, norm=norm)
         stride, remainder = divmod(patch, convolutions.stride)
         if remainder:
             raise ValueError(

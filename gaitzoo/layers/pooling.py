@@ -22,14 +22,16 @@ class PartPool(nn.Module):
 
 
 class GeneralisedMeanPool(nn.Module):
-    """GaitGL's pooling: the generalised mean of each row, with one learnable exponent."""
+    """GaitGL's pooling: the generalised mean of each strip, with one learnable exponent."""
 
-    def __init__(self, exponent: float = 6.5) -> None:
+    def __init__(self, exponent: float = 6.5, *, parts: int | None = None) -> None:
         super().__init__()
+        self.parts = parts
         self.exponent = nn.Parameter(torch.full((1,), exponent))
 
     def forward(self, x: Tensor) -> Tensor:
-        """``[..., H, W, C]`` -> ``[..., H, C]``."""
+        """``[..., H, W, C]`` -> ``[..., parts, C]``; by default each row is a part."""
+        x = x.flatten(-3, -2).unflatten(-2, (self.parts or x.shape[-3], -1))
         powers = x.to(torch.promote_types(x.dtype, torch.float32)).clamp(min=1e-6) ** self.exponent
         # The floor only matters once powers underflow, where the root's gradient is infinite.
         return (powers.mean(-2).clamp(min=1e-37) ** (1 / self.exponent)).to(x.dtype)

@@ -3,8 +3,10 @@
 import importlib
 import pkgutil
 
+from gaitzoo.models.average import AverageSilhouette
 from gaitzoo.models.base import GaitModel, ModelConfig
 from gaitzoo.models.deepgait import DeepGait, DeepGaitConfig
+from gaitzoo.models.features import FeatureExtractor
 from gaitzoo.models.gaitgl import GaitGL, GaitGLConfig
 from gaitzoo.models.gaitpart import GaitPart, GaitPartConfig
 from gaitzoo.models.gaitset import GaitSet, GaitSetConfig
@@ -18,8 +20,10 @@ for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
 
 __all__ = [
+    "AverageSilhouette",
     "DeepGait",
     "DeepGaitConfig",
+    "FeatureExtractor",
     "GLGait",
     "GLGaitConfig",
     "GaT",

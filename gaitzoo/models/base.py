@@ -1,65 +1,77 @@
 """What every model is: stages, a pool over time, and a part head."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
 import torch
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 from torch import Tensor, nn
 
 from gaitzoo.config import Settings, frozen
 from gaitzoo.layers import PartHead, Stack, lengths_to_mask
-from gaitzoo.layers.frames import fit_frames, to_unit_range
-from gaitzoo.layers.padding import fill_padding
+from gaitzoo.models.backbone import Backbone, Lengths
 from gaitzoo.provenance import Provenance
 
 # The bounds lie far above real use. They stop a damaged config before it costs time or memory.
 Count = Annotated[int, Field(ge=1, le=128)]
 Width = Annotated[int, Field(ge=1, le=16384)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
+ImageSize = Annotated[
+    tuple[
+        Annotated[int, Field(ge=64, le=512, multiple_of=64)],
+        Annotated[int, Field(ge=16, le=512, multiple_of=4)],
+    ],
+    BeforeValidator(lambda size: (size, size) if isinstance(size, int) else size),
+]
 
-Lengths = Tensor | Sequence[int] | None
-TRAINING_OPTIONS = {"num_classes", "drop_path", "train_backbone", "train_language"}
+#: Options that leave an embedding as it is.
+TRAINING_OPTIONS = {"num_classes", "target", "classes"}
+TRAINING_OPTIONS |= {"drop_path", "train_backbone", "train_language"}
 
 
 @frozen
 class ModelConfig(Settings):
-    """The options of every family. ``num_classes=0`` leaves the classifier out."""
+    """The options of every family.
+
+    Attributes:
+        num_classes: people in the classifier; 0 leaves it out.
+        in_chans: over 1, clips are maps ``[B, T, H, W, in_chans]``.
+        img_size: the frames' height and width; the default is the family's.
+        target, classes: what ``predict`` gives: one of ``classes``, or with none a number.
+    """
 
     num_classes: Annotated[int, Field(ge=0, le=1_000_000)] = 0
     embed_dim: Width = 256
+    in_chans: Annotated[int, Field(ge=1, le=4)] = 1
+    img_size: ImageSize | None = None
+    target: str | None = None
+    classes: Annotated[tuple[str, ...], Field(max_length=1000)] = ()
+
+    @classmethod
+    def format_1_options(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        """Return the options to add for fields stored in format 1 to build what they built then."""
+        return {}
 
 
-class FrameRule:
-    """Which frames a model reads. This one reads them all; some published models do not."""
-
-    def select(self, clips: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        """``[B, T, H, W]``, ``[B]`` -> the frames that enter the stages, and their lengths."""
-        return clips, lengths
-
-    def feature_lengths(self, lengths: Tensor) -> Tensor:
-        """``[B]`` -> how many real frames leave the stages."""
-        return lengths
-
-
-class GaitModel(nn.Module):
+class GaitModel(Backbone):
     """Silhouette clips ``[B, T, H, W]`` to part embeddings ``[B, P, D]``.
 
     Clips are in 0..1 or 0..255, of any type, and are cut or padded to ``input_size``'s width.
     ``lengths`` ``[B]`` gives each clip's real frames; whatever follows them is ignored.
     """
 
-    stages: Stack
     pool: nn.Module
     head: PartHead
-    input_size = (64, 44)
-    frame_rule = FrameRule()
+    predictor: nn.Linear | None
     name: str | None = None
     provenance = Provenance()
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.in_chans = config, config.in_chans
+        self.input_size = config.img_size or self.input_size
+        self.register_module("predictor", None)
 
     def forward(self, clips: Tensor, lengths: Lengths = None) -> Tensor:
         """``[B, T, H, W]`` -> ``[B, P, D]``, in training and in evaluation."""
@@ -67,7 +79,7 @@ class GaitModel(nn.Module):
 
     def forward_features(self, clips: Tensor, lengths: Lengths = None) -> Any:
         """``[B, T, H, W]`` -> feature maps ``[B, T', H', W', C]``."""
-        return self.stages(*self._enter(clips, lengths))
+        return self.stages(*self.enter(clips, lengths))
 
     def forward_head(
         self, features: Any, lengths: Lengths = None, pre_logits: bool = False
@@ -94,7 +106,7 @@ class GaitModel(nn.Module):
 
         As in timm, ``indices`` is None for all, a number for the last so many, or a list.
         """
-        outputs = list(self.stages.outputs(*self._enter(clips, lengths)))
+        outputs = list(self.stages.outputs(*self.enter(clips, lengths)))
         if indices is None or isinstance(indices, int):
             indices = range(-(len(outputs) if indices is None else indices), 0)
         return outputs[-1], [outputs[index] for index in indices]
@@ -102,6 +114,23 @@ class GaitModel(nn.Module):
     def classify(self, embeddings: Tensor) -> Tensor:
         """``[B, P, D]`` -> unscaled logits ``[B, P, classes]``."""
         return self.head.classify(embeddings)
+
+    def predict(self, embeddings: Tensor) -> Tensor:
+        """``[B, P, D]`` -> a score for each of ``config.classes``, or the number ``[B, 1]``."""
+        if self.predictor is None:
+            raise ValueError(
+                "this model was not fitted to a label; make one with gaitzoo.cross_validate or "
+                "gaitzoo.train, and their labels and target"
+            )
+        return self.predictor(embeddings.flatten(1).to(self.predictor.weight))
+
+    def reset_predictor(self, target: str | None = None, classes: Sequence[str] = ()) -> None:
+        """Replace the linear layer behind ``predict``; with no target, remove it."""
+        self.config = self.config.with_options(target=target, classes=tuple(classes))
+        self.predictor = None
+        if target is not None:
+            predictor = nn.Linear(math.prod(self.embedding_shape), max(len(classes), 1))
+            self.predictor = predictor.to(next(self.head.parameters())).train(self.training)
 
     @property
     def num_classes(self) -> int:
@@ -153,23 +182,3 @@ class GaitModel(nn.Module):
 
     def before_training(self, clips: Iterable[Tensor]) -> None:
         """Fit whatever is counted from the training clips ``[T, H, W]``, not learned."""
-
-    def _enter(self, clips: Tensor, lengths: Lengths) -> tuple[Tensor, Tensor | None]:
-        """Check the input, and return the stages' ``[B, T, H, W, 1]`` and mask."""
-        clips = fit_frames(clips, self.input_size)
-        clips, lengths = self.frame_rule.select(clips, _checked(lengths, clips))
-        mask = lengths_to_mask(lengths, clips.shape[1])
-        dtype = next(self.head.parameters()).dtype
-        return to_unit_range(fill_padding(clips, mask), dtype)[..., None], mask
-
-
-def _checked(lengths: Lengths, clips: Tensor) -> Tensor | None:
-    if lengths is None:
-        return None
-    lengths = torch.as_tensor(lengths)
-    if lengths.shape != clips.shape[:1] or lengths.is_floating_point():
-        raise ValueError(f"lengths must be {len(clips)} integers, one a clip; got {lengths}")
-    readable = not (torch.compiler.is_compiling() or lengths.is_meta)
-    if readable and ((lengths < 1) | (lengths > clips.shape[1])).any():
-        raise ValueError(f"lengths must lie between 1 and {clips.shape[1]}, got {lengths.tolist()}")
-    return lengths.to(clips.device, torch.long, non_blocking=True)

@@ -34,7 +34,7 @@ class DeepGait(GaitModel):
     def __init__(self, config: DeepGaitConfig) -> None:
         super().__init__(config)
         blocks = [layers.ResidualBlock, *[_BLOCKS[config.mode]] * 3]
-        self.stages = residual_stages(config.width, config.depths, blocks)
+        self.stages = residual_stages(config.in_chans, config.width, config.depths, blocks)
         self.pool = layers.MaxOverTime(layers.PartPool(16))
         self.head = layers.PartHead(
             8 * config.width, dim=config.embed_dim, num_classes=config.num_classes
@@ -42,10 +42,10 @@ class DeepGait(GaitModel):
 
 
 def residual_stages(
-    width: int, depths: Sequence[int], blocks: Sequence[BlockFactory]
+    in_chans: int, width: int, depths: Sequence[int], blocks: Sequence[BlockFactory]
 ) -> layers.Stack:
     """Build the stem and up to four stages that DeepGaitV2, GLGait and SwinGait share."""
-    stages, channels = layers.Stack(layers.Conv(1, width)), width
+    stages, channels = layers.Stack(layers.Conv(in_chans, width)), width
     for index, (depth, block) in enumerate(zip(depths, blocks, strict=True)):
         wide = width * 2**index
         first = block(channels, wide, stride=2 if index in (1, 2) else 1)

@@ -7,7 +7,8 @@ from gaitzoo import layers
 from gaitzoo.config import frozen
 from gaitzoo.layers.padding import clip_lengths, take_frames
 from gaitzoo.layers.strips import halve, leaky_conv
-from gaitzoo.models.base import FrameRule, GaitModel, ModelConfig, Width
+from gaitzoo.models.backbone import FrameRule
+from gaitzoo.models.base import GaitModel, ModelConfig, Width
 from gaitzoo.models.registry import register
 
 _CUBE = (3, 3, 3)
@@ -54,7 +55,7 @@ class NormalisedHead(layers.PartHead):
 
 
 class GaitGL(GaitModel):
-    """Every row of the last feature map is a part."""
+    """Every row of the last feature map is a part, at the published size."""
 
     frame_rule = TileShortClips()
 
@@ -62,7 +63,7 @@ class GaitGL(GaitModel):
         super().__init__(config)
         width = config.width
         channels = (8 if config.large else 4) * width
-        stem = layers.Stack(leaky_conv(1, width, _CUBE))
+        stem = layers.Stack(leaky_conv(config.in_chans, width, _CUBE))
         if config.large:
             stem.append(leaky_conv(width, width, _CUBE))
         aggregation = layers.Conv(
@@ -75,7 +76,7 @@ class GaitGL(GaitModel):
             _stage(config, 2 * width, 4 * width),
             _stage(config, 4 * width, channels, stacked=True),
         )
-        self.pool = layers.MaxOverTime(layers.GeneralisedMeanPool())
+        self.pool = layers.MaxOverTime(layers.GeneralisedMeanPool(parts=_ROWS))
         head = layers.PartHead if config.bnneck else NormalisedHead
         self.head = head(
             channels, parts=_ROWS, dim=config.embed_dim, num_classes=config.num_classes

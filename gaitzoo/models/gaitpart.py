@@ -26,7 +26,9 @@ class GaitPart(GaitModel):
         width = config.width
         channels = (8 if config.large else 4) * width
         self.stages = layers.Stack(
-            layers.Stack(leaky_conv(1, width, (1, 5, 5)), leaky_conv(width, width), halve()),
+            layers.Stack(
+                leaky_conv(config.in_chans, width, (1, 5, 5)), leaky_conv(width, width), halve()
+            ),
             _focal_stage(width, strips=1 if config.large else 4).append(halve()),
             _focal_stage(2 * width, strips=8),
             *([_focal_stage(4 * width, strips=8)] if config.large else []),

@@ -54,7 +54,9 @@ class GaitSet(GaitModel):
     def __init__(self, config: GaitSetConfig) -> None:
         super().__init__(config)
         width = config.width
-        first = layers.Stack(leaky_conv(1, width, (1, 5, 5)), leaky_conv(width, width), halve())
+        first = layers.Stack(
+            leaky_conv(config.in_chans, width, (1, 5, 5)), leaky_conv(width, width), halve()
+        )
         self.stages = FramePath(first, *_later_stages(width))
         self.pool = layers.MaxOverTime(SetPath(width))
         self.head = layers.PartHead(

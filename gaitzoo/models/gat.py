@@ -4,7 +4,7 @@ Hou, Lang, Wang, Huang, Wang and Huang, AAAI 2026. docs/gat.md marks where the p
 """
 
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 from torch import nn
@@ -37,14 +37,22 @@ class GaTConfig(ModelConfig):
     rope: bool = True  # Table 7
     relative_bias: bool = True  # Table 7
     drop_path: Rate = 0.1
-    # The paper fixes these three. gat_nano changes them, to spend its work on few tokens.
+    # The paper fixes these three. The small models change them, to spend their work on few tokens.
     patch: Literal[4, 8, 16] = 4
     stem_strides: tuple[Literal[1, 2, 4], ...] | None = None
     stem_frames: Literal[1, 3] = 3
 
     def __post_init__(self) -> None:
-        if self.parts * self.patch > 64:
+        height, width = self.img_size or GaT.input_size
+        if height % (self.parts * self.patch):
             raise ValueError(f"patches of {self.patch} leave too few rows for {self.parts} parts")
+        if width % self.patch:
+            raise ValueError(f"img_size's width must be a multiple of the patch, {self.patch}")
+
+    @classmethod
+    def format_1_options(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        unstrided = len(stored.get("stem", ())) == 2 and stored.get("stem_strides") is None
+        return {"stem_strides": [1, 1]} if unstrided else {}
 
 
 class GaT(GaitModel):
@@ -56,7 +64,7 @@ class GaT(GaitModel):
         super().__init__(config)
         wide = 2 * config.width
         self.stages = layers.Stack(
-            _tokens(config),
+            _tokens(config, self.input_size),
             *(_short_range_mixer(config, index) for index in range(config.depth)),
             layers.PerToken(nn.LayerNorm(wide)),
         )
@@ -71,7 +79,7 @@ class GaT(GaitModel):
         )
 
 
-def _tokens(config: GaTConfig) -> layers.Stack:
+def _tokens(config: GaTConfig, size: tuple[int, int]) -> layers.Stack:
     norms: dict[str, NormFactory] = {
         "group_batch": partial(layers.GroupBatchNorm, groups=config.norm_groups),
         "batch": layers.BatchNorm,
@@ -79,6 +87,7 @@ def _tokens(config: GaTConfig) -> layers.Stack:
     }
     embedding = layers.PatchEmbed(
         config.width,
+        in_chans=config.in_chans,
         patch=config.patch,
         stem=config.stem,
         strides=config.stem_strides,
@@ -88,7 +97,7 @@ def _tokens(config: GaTConfig) -> layers.Stack:
     tokens = layers.Stack(embedding)
     if config.global_position:
         table = layers.Global2D if config.global_position == "2d" else layers.Global3D
-        rows, columns = (side // config.patch for side in GaT.input_size)
+        rows, columns = (side // config.patch for side in size)
         tokens.append(table(config.width, grid=(rows, columns)))
     return tokens
 
@@ -110,6 +119,7 @@ def _short_range_mixer(config: GaTConfig, index: int) -> layers.CosineWindowBloc
 
 
 register("gat", GaT, GaTConfig(), "gait3d", reported=77.1)
+register("gat", GaT, GaTConfig(), "casiab")
 register("gat", GaT, GaTConfig(depth=14), "grew", reported=82.6)
 register("gat", GaT, GaTConfig(class_tokens=32), "ccgr_mini", reported=41.1)
 _NANO = GaTConfig(

@@ -6,7 +6,8 @@ from torch import Tensor
 from gaitzoo import layers
 from gaitzoo.config import frozen
 from gaitzoo.layers.padding import clip_lengths, take_frames
-from gaitzoo.models.base import Count, FrameRule, GaitModel, ModelConfig, Width
+from gaitzoo.models.backbone import FrameRule
+from gaitzoo.models.base import Count, GaitModel, ModelConfig, Width
 from gaitzoo.models.deepgait import residual_stages
 from gaitzoo.models.registry import register
 
@@ -40,7 +41,7 @@ class GLGait(GaitModel):
     def __init__(self, config: GLGaitConfig) -> None:
         super().__init__(config)
         blocks = [layers.P3DBlock, layers.P3DBlock, layers.GL3DBlock, layers.GL3DBlock]
-        self.stages = residual_stages(config.width, config.depths, blocks)
+        self.stages = residual_stages(config.in_chans, config.width, config.depths, blocks)
         self.pool = layers.MaxOverTime(layers.PartPool(16))
         self.head = layers.PartHead(
             8 * config.width, dim=config.embed_dim, num_classes=config.num_classes

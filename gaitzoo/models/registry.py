@@ -38,6 +38,8 @@ class Variant:
         """Make the model, with random weights."""
         model = self.family(config or self.config)
         model.name = self.name
+        if model.config.target is not None:
+            model.reset_predictor(model.config.target, model.config.classes)
         return model
 
 

@@ -16,7 +16,8 @@ from gaitzoo import layers
 from gaitzoo.config import frozen
 from gaitzoo.errors import WeightsError
 from gaitzoo.layers.padding import fill_padding
-from gaitzoo.models.base import TRAINING_OPTIONS, GaitModel, Lengths, ModelConfig, Width
+from gaitzoo.models.backbone import Lengths
+from gaitzoo.models.base import TRAINING_OPTIONS, GaitModel, ModelConfig, Width
 from gaitzoo.models.registry import find_variant, register
 
 _Side = Annotated[int, Field(ge=4, le=64)]
@@ -43,6 +44,16 @@ class SilLangConfig(ModelConfig):
     train_backbone: bool = True  # Table 6
     train_language: bool = False  # Table 6
     vocabulary: tuple[_Side, _Side] | None = None  # Table 7
+
+    def __post_init__(self) -> None:
+        if self.in_chans > 1:
+            raise ValueError("SilLang tokenises the outline of a silhouette, which has one channel")
+
+    @classmethod
+    def format_1_options(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        inner = stored.get("backbone_options", {})
+        added = find_variant(stored.get("backbone", cls().backbone)).config.format_1_options(inner)
+        return {"backbone_options": inner | added} if added else {}
 
     def with_options(self, /, **options: Any) -> Self:
         if "language_model" in options:
@@ -86,7 +97,7 @@ class SilLang(GaitModel):
         self.tokenizer = layers.ContourVelocityTokenizer(
             self.language.width,
             size=self.input_size,
-            vocabulary=config.vocabulary,
+            vocabulary=config.vocabulary or type(backbone).input_size,
             velocity=config.velocity,
             expand_align=config.expand_align,
         )
@@ -159,9 +170,8 @@ def _backbone(config: SilLangConfig) -> GaitModel:
     variant = find_variant(config.backbone)
     if isinstance(variant.config, SilLangConfig):
         raise ValueError(f"the backbone must be a visual model, and {config.backbone} is a SilLang")
-    return variant.build(
-        variant.config.with_options(**{**config.backbone_options, "num_classes": 0})
-    )
+    ours = {"num_classes": 0, "img_size": config.img_size}
+    return variant.build(variant.config.with_options(**config.backbone_options | ours))
 
 
 def _fusion(config: SilLangConfig, width: int, visual: layers.PartHead) -> Any:

@@ -33,7 +33,7 @@ def is_altered(module: nn.Module) -> bool:
 
 
 def is_patched(cls: type) -> bool:
-    """Say whether a method of one of our or torch's classes, or a function of ours, was replaced."""
+    """Say whether a method of our or torch's classes, or a function of ours, was replaced."""
     for base in cls.__mro__:
         if base is nn.Module:
             break

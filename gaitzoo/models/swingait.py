@@ -51,12 +51,17 @@ class SwinGait(GaitModel):
             dim // 2, dim, kernel=(1, 2, 2), stride=(1, 2, 2), norm=None, activation=None, bias=True
         )
         self.stages = residual_stages(
-            config.width, config.depths[:2], [layers.ResidualBlock, layers.P3DBlock]
+            config.in_chans,
+            config.width,
+            config.depths[:2],
+            [layers.ResidualBlock, layers.P3DBlock],
         )
+        # Whole windows of patches, about as large as the map that the convolutions leave.
+        size = (30 * self.input_size[0] // 64, 10 * max(round(self.input_size[1] / 22), 1))
         self.stages.extend(
             [
                 layers.Stack(
-                    layers.PerFrame(nn.Upsample((30, 20), mode="bilinear", align_corners=True)),
+                    layers.PerFrame(nn.Upsample(size, mode="bilinear", align_corners=True)),
                     patches,
                     layers.PerToken(nn.LayerNorm(dim)),
                 ),

@@ -1,7 +1,7 @@
 """All that makes a model fast, as rewrites of the modules whose exact types it knows."""
 
 from gaitzoo.layers import Reach
-from gaitzoo.runtime.embedder import Embedder, embed
+from gaitzoo.runtime.embedder import Embedder, embed, preprocessing_for
 from gaitzoo.runtime.onnx.export import export_onnx
 from gaitzoo.runtime.onnx.session import OnnxModel, load_onnx
 from gaitzoo.runtime.reach import reach_of, register_reach
@@ -17,6 +17,7 @@ __all__ = [
     "export_onnx",
     "fast_training",
     "load_onnx",
+    "preprocessing_for",
     "reach_of",
     "register_reach",
 ]

@@ -67,7 +67,8 @@ class FusedWindowBlock(layers.WindowBlock):
             # RoPE and the temperature as one complex factor, [tokens, (q, k), heads, pairs].
             temperature = attention.temperature.detach()
             lengths = torch.stack([temperature, torch.ones_like(temperature)])[..., None]
-            angles = attention.rope.angles(temperature.dtype, temperature.device)[:, None]
+            rope: Any = attention.rope
+            angles = rope.angles(temperature.dtype, temperature.device)[:, None]
             self.turns = lengths * torch.polar(torch.ones_like(angles), angles)
         self.layout = lru_cache(maxsize=16)(lambda *size: _layout(attention, size))
 

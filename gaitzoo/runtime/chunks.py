@@ -51,7 +51,7 @@ def _can_carry(block: Any) -> bool:
     if len(set(convs)) < len(convs):
         return False
     if type(block) is layers.GlobalLocalConv:
-        return convs[0].padding[0] == convs[1].padding[0]
+        return convs[0].padding[0] == convs[1].padding[0]  # type: ignore[index, return-value]
     residual = type(block) in (layers.ResidualBlock, layers.P3DBlock)
     return residual and (block.shortcut is None or not block.shortcut.padding[0])
 

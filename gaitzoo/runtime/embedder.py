@@ -95,7 +95,7 @@ class Embedder:
         self, clips: Iterable[np.ndarray], total: int | None = 1, progress: bool | None = False
     ) -> Tensor:
         """Embed about ``total`` aligned uint8 clips ``[T, H, W]`` as they are."""
-        tensors = (torch.from_numpy(np.require(clip, requirements="CW")) for clip in clips)
+        tensors = (torch.from_numpy(np.require(clip, requirements=["C", "W"])) for clip in clips)
         if self._engine is None:
             results: Iterator[Tensor] = (self.model(clip[None])[0] for clip in tensors)
         else:
@@ -177,7 +177,8 @@ def embed(
 def described_model(model: nn.Module | OnnxModel) -> Any:
     """Return the gaitzoo model that a module is or wraps, which knows its input and origin."""
     held = model.modules() if isinstance(model, nn.Module) else ()
-    return next((module for module in held if isinstance(module, GaitModel)), model)
+    found = (getattr(module, "gait_model", module) for module in held)
+    return next((module for module in found if isinstance(module, GaitModel)), model)
 
 
 def preprocessing_for(model: Any) -> Preprocessing:
@@ -201,7 +202,7 @@ _ENGINES: WeakKeyDictionary[nn.Module, tuple[object, Engine]] = WeakKeyDictionar
 
 def _cached_engine(model: nn.Module, precision: Precision | None, known: Known) -> Engine:
     modules: list[tuple[Any, ...]] = []
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for name, module in model.named_modules(remove_duplicate=False):
         if name.startswith("language.model"):  # It is not rewritten, and is large.
             modules.append((name, id(module), {}))

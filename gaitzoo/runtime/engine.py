@@ -81,11 +81,11 @@ class Engine:
 
     def enter(self, clips: Tensor) -> Tensor:
         """uint8 ``[1, t, H, W]``, cut to the model's width -> the stages' input."""
-        return (clips.to(torch.promote_types(self.weights_dtype, torch.float32)) / 255).to(
-            self.weights_dtype
-        )[..., None]
+        scaled = clips.to(torch.promote_types(self.weights_dtype, torch.float32)) / 255
+        return scaled.to(self.weights_dtype).reshape(*clips.shape[:4], -1)
 
     def checked(self, embeddings: Any) -> Tensor:
+        embeddings = getattr(embeddings, "embeddings", embeddings)  # As transformers returns them.
         if not isinstance(embeddings, Tensor) or embeddings.ndim != 3:
             found = list(embeddings.shape) if hasattr(embeddings, "shape") else type(embeddings)
             raise ValueError(f"expected the model to return embeddings [B, P, D], got {found}")
@@ -93,7 +93,9 @@ class Engine:
 
     def _in_chunks(self, route: Route, clips: Tensor) -> Tensor:
         model = route.model
-        frames, padded = model.frame_rule.select(fit_frames(clips, model.input_size), None)
+        frames, padded = model.frame_rule.select(
+            fit_frames(clips, model.input_size, model.in_chans), None
+        )
         if padded is not None:
             return model(clips)
         pipeline, length = route.start(self.values), frames.shape[1]
@@ -104,7 +106,7 @@ class Engine:
 
     def _choose_dtype(self, precision: Precision | None) -> torch.dtype:
         if precision not in (None, *get_args(Precision)):
-            raise ValueError(unknown("precision", precision, get_args(Precision)))
+            raise ValueError(unknown("precision", str(precision), get_args(Precision)))
         if self.weights_dtype != torch.float32:
             return self.weights_dtype
         if precision:

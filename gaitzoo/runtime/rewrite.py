@@ -65,7 +65,7 @@ class Rewriter:
 
 def copy_with(module: nn.Module, children: dict[str, nn.Module], cls: type | None = None) -> Any:
     """Copy a module, sharing its tensors, with some children replaced and in evaluation mode."""
-    twin = object.__new__(cls or type(module))
+    twin: Any = object.__new__(cls or type(module))
     vars(twin).update(vars(module), training=False, _compiled_call_impl=None)
     twin._modules = module._modules | children
     return twin

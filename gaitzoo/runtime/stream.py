@@ -13,11 +13,11 @@ from gaitzoo.data.live import LiveReader
 from gaitzoo.errors import ClipError
 from gaitzoo.layers.frames import fit_frames
 from gaitzoo.models import SilLang
-from gaitzoo.models.base import FrameRule
+from gaitzoo.models.backbone import FrameRule
 from gaitzoo.models.gaitgl import TileShortClips
 from gaitzoo.runtime.engine import Engine
 
-#: Frames that enter the stages together. Shorter clips are embedded whole, as some models tile them.
+#: Frames that enter the stages together. Shorter clips go whole, as some models tile them.
 _CHUNK = 8
 _UNKNOWN_LENGTH = 2**30
 
@@ -73,7 +73,7 @@ class Stream:
 
     def _waiting(self, engine: Engine) -> Tensor:
         clip = torch.from_numpy(np.stack(self._frames))[None].to(engine.device)
-        return engine.enter(fit_frames(clip, engine.twin.input_size))
+        return engine.enter(fit_frames(clip, engine.twin.input_size, engine.twin.in_chans))
 
 
 def _is_incremental(engine: Engine | None) -> bool:

@@ -125,12 +125,12 @@ class FastLinear(nn.Linear):
             for tensor in (self.weight, self.bias)
         ]
         wide = target.has_kernels and onednn.beats_mkl()
-        self.packed = onednn.Linear(*self.cast) if wide else None  # type: ignore[arg-type]
+        self.packed = onednn.Linear(*self.cast) if wide else None
 
     def forward(self, x: Tensor) -> Tensor:
         if self.packed is not None and x.numel() * self.out_features > 2**22:  # MKL starts sooner.
             return self.packed(x)
-        return F.linear(x.to(self.cast[0].dtype), *self.cast)  # type: ignore[union-attr, arg-type]
+        return F.linear(x.to(self.cast[0].dtype), *self.cast)
 
 
 class SummedGroupNorm(nn.GroupNorm):

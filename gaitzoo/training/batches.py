@@ -57,10 +57,8 @@ class PeopleBatches(Batches):
     """A recipe's batches of some people with some clips each."""
 
     def __init__(self, dataset: GaitDataset, recipe: Recipe, *, seed: int, width: int) -> None:
-        self.dataset, self.padded = (
-            dataset.subset(dataset.walks),
-            not isinstance(recipe.frames, int),
-        )
+        self.dataset = dataset.subset(dataset.walks)
+        self.padded = not isinstance(recipe.frames, int)
         self.dataset.frames = FrameSampler(recipe.frames, recipe.ordered, recipe.skip)
         self.sampler = PKSampler(
             dataset.labels,
@@ -77,8 +75,10 @@ class PeopleBatches(Batches):
     def __getitem__(self, step: int) -> Batch:
         draws = self.sampler.batch(step)
         clips, lengths, labels = pad_clips([self.dataset[draw] for draw in draws])
-        seeds = [draw.seed for draw in draws]
-        return Batch(step, clips, lengths if self.padded else None, labels, {"seeds": seeds})
+        extras: dict[str, Any] = {"seeds": [draw.seed for draw in draws]}
+        if (targets := self.dataset.targets) is not None:
+            extras["targets"] = torch.tensor([targets[self.dataset.walks[i]] for i in draws])
+        return Batch(step, clips, lengths if self.padded else None, labels, extras)
 
     def augment(self, batch: Batch) -> Batch:
         return replace(batch, clips=self.augmentation(batch.clips, batch.extras["seeds"]))

@@ -25,6 +25,7 @@ from gaitzoo.files import (
     write_json,
     writing,
 )
+from gaitzoo.models.registry import VARIANTS
 from gaitzoo.training.optimiser import matches, trainable
 from gaitzoo.training.recipe import Recipe
 from gaitzoo.zoo.folder import CONFIG, TENSORS
@@ -67,14 +68,25 @@ def claim(folder: Path, identity: dict[str, Any]) -> Iterator[None]:
 
 
 def unfinished_run(folder: Path) -> dict[str, Any]:
-    """Describe the run that has a checkpoint here. One that never reached any has nothing to lose."""
+    """Describe the run that has a checkpoint here. One without any has nothing to lose."""
     if not (folder / RUN).exists() or not (folder / CHECKPOINT).exists():
         return {}
     try:
         stored = read_versioned(folder / RUN, FORMAT_VERSION)
     except ValueError as error:
         raise TrainingError(f"cannot use {folder / RUN}: {explain(error)}") from error
-    return {"validation seed": stored.get("seed", 0)} | stored  # As format 1 drew them.
+    return _from_format_1(stored) if stored["format_version"] == 1 else stored
+
+
+def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+    options = {key[6:]: value for key, value in stored.items() if key.startswith("model.")}
+    variant = VARIANTS.get(stored.get("model") or "")
+    added = variant.config.format_1_options(options) if variant else {}
+    return (
+        stored
+        | {"validation seed": stored.get("seed", 0), "added options": added}
+        | {f"model.{name}": value for name, value in added.items()}
+    )
 
 
 def _check_same_run(folder: Path, identity: dict[str, Any]) -> None:
@@ -82,13 +94,20 @@ def _check_same_run(folder: Path, identity: dict[str, Any]) -> None:
     changes = [
         f"{key} was {stored[key]}"
         for key in identity
-        if stored.get(key, identity[key]) != identity[key]
+        if not _agrees(stored.get(key, identity[key]), identity[key])
     ]
     if changes:
         raise TrainingError(
             f"{folder} holds a different run ({name_some(changes)}); repeat its command to resume "
             "it, or choose a new --out"
         )
+
+
+def _agrees(stored: Any, now: Any) -> bool:
+    """Compare values, where an option that is newer than the run is no difference."""
+    if isinstance(stored, dict) and isinstance(now, dict):
+        return all(now.get(name) == value for name, value in stored.items())
+    return stored == now
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,7 @@ class Job:
     Attributes:
         overrides: the recipe's fields that the user has set.
         earlier: the description of the run that is being resumed; else empty.
+        added_options: what builds that run's model today, beside the options that it was given.
     """
 
     def __init__(
@@ -58,6 +59,7 @@ class Job:
         self.device = distributed.best_device(device)
         checkpoints.check_unfinished(self.out)
         self.earlier = checkpoints.unfinished_run(self.out)
+        self.added_options: dict[str, Any] = self.earlier.get("added options", {})
         how = {field.name for field in dataclasses.fields(Execution)}
         self.execution = Execution().with_options(**{k: settings[k] for k in how & settings.keys()})
         self.overrides = read_overrides(config) if config else {}
@@ -87,7 +89,8 @@ class Job:
         return chosen
 
     def check(self, model: GaitModel) -> None:
-        """Fail now, not days later, if the result could not be saved or published."""
+        """Ready a model. Fail now, not days later, if the result could not be saved or pushed."""
+        model.reset_predictor()  # It fits the embeddings as they were.
         check_reloads(model)
         if self.publishing.repository and distributed.rank() == 0:
             open_repository(model, self.publishing.repository, private=self.publishing.private)
@@ -99,6 +102,7 @@ class Job:
             "starting weights": model.provenance.fingerprint,
             "seed": self.seed,
             **facts,
+            "added options": self.added_options,
             **{f"model.{name}": value for name, value in model.config.to_dict().items()},
             **recipe.to_dict(),
         }
@@ -135,7 +139,7 @@ class Job:
             except Exception as error:
                 raise TrainingError(
                     f"the model is in {self.out}, but the upload failed ({explain(error)}). To "
-                    f"retry, call gaitzoo.push_to_hub(gaitzoo.create_model('local-dir:{self.out}'), "
+                    f"retry, call gaitzoo.push_to_hub(gaitzoo.create_model({str(self.out)!r}), "
                     f"{repository!r})"
                 ) from error
         return model.eval()

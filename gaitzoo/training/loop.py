@@ -153,8 +153,8 @@ class Trainer:
         rate = self.schedule.set_step(self.step)
         total, terms, embeddings = self._differentiate(batch)
         self.scaler.unscale_(self.optimiser)
-        learning = [p for p in self.module.parameters() if p.grad is not None]
-        norm = nn.utils.get_total_norm([p.grad for p in learning])
+        learning = list(self.module.parameters())
+        norm = nn.utils.get_total_norm([p.grad for p in learning if p.grad is not None])
         named = {f"loss/{name}": value for name, value in {"total": total, **terms}.items()}
         named |= {"spread": spread(embeddings), "gradient": norm}
         # The step's one wait for the device.

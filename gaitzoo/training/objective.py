@@ -61,7 +61,10 @@ class IdentityObjective(Objective):
 
 
 class EmbeddingObjective(Objective):
-    """``loss(embeddings, labels)``, in float32 and over the batches of all ranks."""
+    """``loss(embeddings, labels)``, in float32 and over the batches of all ranks.
+
+    The labels number the people, unless a table or the dataset gives numbers of its own.
+    """
 
     def __init__(self, loss: Callable[[Tensor, Tensor], Tensor]) -> None:
         super().__init__()
@@ -70,7 +73,8 @@ class EmbeddingObjective(Objective):
     def forward(self, model: GaitModel, batch: Batch) -> Losses:
         embeddings = distributed.gather_batch(model(batch.clips, batch.lengths).float())
         with without_autocast(embeddings):
-            loss = self.loss(embeddings, distributed.gather_batch(batch.labels))
+            labels = batch.extras.get("targets", batch.labels)
+            loss = self.loss(embeddings, distributed.gather_batch(labels))
         if not isinstance(loss, Tensor) or loss.ndim:
             found = list(loss.shape) if isinstance(loss, Tensor) else type(loss).__name__
             raise ValueError(f"an objective must return one number as a tensor, got {found}")

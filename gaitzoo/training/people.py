@@ -12,6 +12,7 @@ from gaitzoo import distributed
 from gaitzoo.data.dataset import GaitDataset
 from gaitzoo.data.omissions import Omissions
 from gaitzoo.data.signatures import Signatures, frame_hashes, signature
+from gaitzoo.data.wrapped import WrappedDataset
 from gaitzoo.errors import DatasetError, name_some
 from gaitzoo.progress import progress_bar
 
@@ -45,7 +46,9 @@ def split_people(
         return index, signature(hashes := frame_hashes(clip)), hashes in before, omissions
 
     share = range(distributed.rank(), len(dataset), distributed.world_size())
-    with distributed.together(), ThreadPoolExecutor(min(torch.get_num_threads(), 4)) as pool:
+    # Another dataset may not be safe in threads.
+    threads = min(torch.get_num_threads(), 4) if type(dataset) is GaitDataset else 1
+    with distributed.together(), ThreadPoolExecutor(threads) as pool:
         checked = list(progress_bar(pool.map(check, share), "checking", len(share), progress))
     omissions, signatures, familiar = Omissions(), {}, set()
     omissions.add(dataset.omissions)
@@ -66,7 +69,8 @@ def _hold_out(
     dataset: GaitDataset, people: int, familiar: set[str], seed: int
 ) -> tuple[GaitDataset, GaitDataset | None]:
     walks = np.bincount(dataset.labels)
-    candidates = np.flatnonzero((walks > 1) & [name not in familiar for name in dataset.people])
+    scorable = walks > (dataset.targets is None or isinstance(dataset, WrappedDataset))
+    candidates = np.flatnonzero(scorable & [name not in familiar for name in dataset.people])
     if people and not 2 <= people <= len(candidates):
         raise DatasetError(
             f"validation takes from 2 people to the {len(candidates)} who have two walks and whom "
@@ -80,6 +84,6 @@ def _hold_out(
             f"training needs at least 2 people, and {dataset.root} leaves "
             f"{name_some(rest) or 'nobody'}; expected <person>/.../<sequence> directly under it"
         )
-    if walks.max() == 1:
+    if not scorable.any():
         log.warning("everyone has a single walk; is %s one person's folder?", dataset.root)
     return dataset.select(rest), dataset.select(held) if held else None

@@ -126,6 +126,7 @@ RECIPES = {
             "swapped_pivot": False,
         },
         {
+            "casiab": _run(40, (), 8, 16, flip=0.5),
             "gait3d": _run(80, (), 32, 4),
             "grew": _run(200, (), 32, 4),
             "ccgr_mini": _run(80, (), 32, 4),
@@ -135,13 +136,16 @@ RECIPES = {
 RECIPES["gat_nano"] = RECIPES["gat_gait3d"].with_options(
     steps=600, warmup_steps=30, people=8, clips=2, frames=16, lr=2e-3, flip=0.5
 )
+RECIPES["gat_micro"] = RECIPES["gat_nano"]
 RECIPES["finetune"] = RECIPES["gat_nano"].with_options(steps=300, lr=2e-4, freeze_batch_norm=True)
 
 #: Recipes that no paper gives, or gives only in part.
 OURS = {
+    "gat_casiab",
     "gat_gait3d",
     "gat_grew",
     "gat_ccgr_mini",
+    "gat_micro",
     "gat_nano",
     "gaitbase_sustech1k",
     "finetune",

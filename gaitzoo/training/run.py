@@ -13,18 +13,22 @@ from torch import Tensor, nn
 
 from gaitzoo import distributed, zoo
 from gaitzoo.data.dataset import GaitDataset
+from gaitzoo.data.labels import Kind, Labels, read_labels
 from gaitzoo.data.omissions import Omissions
 from gaitzoo.data.signatures import Signatures
+from gaitzoo.data.wrapped import open_dataset
 from gaitzoo.evaluation import own_data
 from gaitzoo.files import StrPath
 from gaitzoo.inference import evaluate
+from gaitzoo.inference.labelling import check_learnable
 from gaitzoo.models import GaitModel
 from gaitzoo.provenance import Provenance
 from gaitzoo.runtime.embedder import preprocessing_for
 from gaitzoo.training.batches import PeopleBatches
 from gaitzoo.training.job import Job, Publishing
+from gaitzoo.training.labels import LabelObjective, fit_predictor, score_predictions
 from gaitzoo.training.objective import EmbeddingObjective, IdentityObjective, Objective
-from gaitzoo.training.people import split_people
+from gaitzoo.training.people import People, split_people
 from gaitzoo.training.published import OURS, RECIPES, find_recipe
 from gaitzoo.training.recipe import Recipe
 from gaitzoo.zoo.factory import check_unambiguous
@@ -36,7 +40,7 @@ log = logging.getLogger(__name__)
 
 def train(
     model: StrPath | nn.Module,
-    data: StrPath,
+    data: Any,
     out: StrPath,
     *,
     pretrained: bool | None = None,
@@ -45,6 +49,10 @@ def train(
     recipe: str | Recipe | None = None,
     config: StrPath | None = None,
     objective: Objective | Callable[[Tensor, Tensor], Tensor] | None = None,
+    labels: StrPath | Labels | None = None,
+    target: str | None = None,
+    key: str | None = None,
+    kind: Kind | None = None,
     dataset: str | None = None,
     partition: StrPath | None = None,
     allow_missing: bool = False,
@@ -61,10 +69,13 @@ def train(
     Args:
         model: whatever ``create_model`` takes, with ``pretrained``, ``checkpoint_path`` and
             ``options``; or a model, which is copied.
-        data: a folder for ``GaitDataset``, with ``dataset``, ``partition`` and ``allow_missing``.
+        data: a folder for ``GaitDataset``, with ``dataset``, ``partition`` and ``allow_missing``;
+            or any indexable dataset of ``(clip, person)``.
         recipe: the default is ``"finetune"`` for loaded weights, and else the model's own.
         config: a TOML file that overrides the recipe.
         objective: ``loss(embeddings, labels)``, or an ``Objective``. The default is the recipe's.
+        labels: a CSV file, to predict its column ``target`` and not who is walking. ``key`` and
+            ``kind`` are ``read_labels``'s.
         validation_people: hold so many people out, the same for every seed, and score them as the
             run goes.
         push_to_hub: a repository to publish the result in.
@@ -76,14 +87,19 @@ def train(
     )
     with job.running():
         with distributed.together():
-            walks = GaitDataset(
+            walks = open_dataset(
                 data,
                 split="train",
                 dataset=dataset,
                 partition=partition,
                 allow_missing=allow_missing,
             )
-            model = starting_model(model, pretrained, checkpoint_path, options or {})
+            if table := _read_table(labels, walks, target, key, kind):
+                walks = walks.subset([walk for walk in walks.walks if walk in table.values])
+                walks.targets = table.values
+            given = isinstance(model, nn.Module)
+            options = {**(options or {}), **({} if given else job.added_options)}
+            model = starting_model(model, pretrained, checkpoint_path, options)
             name, recipe = _choose_recipe(model, recipe, job)
             job.check(model)
         drawn_by, progress = job.earlier.get("validation seed", 0), job.execution.progress
@@ -93,16 +109,18 @@ def train(
         )
         training, benchmark = people.training, walks.benchmark
         with distributed.together():
+            if table and objective is None:
+                objective = LabelObjective(model, table, training)
             objective = _as_objective(objective, recipe)
             objective.adapt(model, len(training.people))
             donor = _warm_start(model, recipe)
-        names = "\n".join(walk.name for walk in training.walks)
         facts = {
-            "walks": xxhash.xxh3_64_hexdigest(os.fsencode(names)),
+            "walks": _digest(*(walk.name for walk in training.walks)),
             "dataset": benchmark and benchmark.name,
             "validation seed": drawn_by,
             "warm start": donor,
             "recipe": name,
+            "labels": table and _digest(table.classes, *map(table.values.get, training.walks)),
             "objective": _name_of(getattr(objective, "loss", objective)),
         }
         job.claim(model, recipe, facts)
@@ -111,8 +129,10 @@ def train(
             model.before_training(map(torch.tensor, clips))
 
         source = PeopleBatches(training, recipe, seed=seed, width=model.input_size[1])
-        validate = partial(_validate, model, people.validation)
+        validate = partial(_validate, model, people, table)
         scores = job.fit(model, objective, source, recipe, validate)
+        if table:
+            model = fit_predictor(model, training, table)
         for line in people.omissions.lines() if distributed.rank() == 0 else ():
             log.warning(line)
         return job.finish(
@@ -161,6 +181,28 @@ def _as_objective(given: Objective | Callable[..., Tensor] | None, recipe: Recip
     return given if isinstance(given, Objective) else EmbeddingObjective(given)
 
 
+def _read_table(
+    labels: StrPath | Labels | None,
+    dataset: GaitDataset,
+    target: str | None,
+    key: str | None,
+    kind: Kind | None,
+) -> Labels | None:
+    if isinstance(labels, Labels) or not (labels or target or key or kind):
+        return labels if isinstance(labels, Labels) else None
+    if not (labels and target):
+        raise ValueError("give both labels, which is a table, and target, which is its column")
+    table = read_labels(labels, dataset.walks, target, key=key, kind=kind)
+    check_learnable(list(table.values), table)
+    for line in table.notes if distributed.rank() == 0 else ():
+        log.warning(line)
+    return table
+
+
+def _digest(*lines: object) -> str:
+    return xxhash.xxh3_64_hexdigest(os.fsencode("\n".join(map(str, lines))))
+
+
 def _name_of(loss: Any) -> str:
     return getattr(loss, "__name__", type(loss).__name__)
 
@@ -174,8 +216,13 @@ def _warm_start(model: GaitModel, recipe: Recipe) -> str | None:
     return donor.provenance.fingerprint
 
 
-def _validate(model: GaitModel, people: GaitDataset | None) -> dict[str, float]:
-    if people is None:
+def _validate(model: GaitModel, people: People, labels: Labels | None) -> dict[str, float]:
+    if people.validation is None:
         return {}
-    report = evaluate(model, people, protocol=own_data(), progress=False)
-    return {f"validation {name}": report.scores["all"][name] for name in ("Rank-1", "mAP")}
+    if labels:
+        fitted = fit_predictor(model, people.training, labels)
+        scores = score_predictions(fitted, people.validation, labels)
+    else:
+        report = evaluate(model, people.validation, protocol=own_data(), progress=False)
+        scores = {name: report.scores["all"][name] for name in ("Rank-1", "mAP")}
+    return {f"validation {name}": score for name, score in scores.items()}

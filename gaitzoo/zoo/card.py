@@ -27,12 +27,16 @@ def model_card(model: GaitModel, architecture: str, provenance: Provenance) -> s
     facts = {
         "Trained on": provenance.trained_on or "not recorded; these may be random weights",
         "Started from": provenance.started_from,
-        "Input": "{} x {} silhouettes".format(*model.input_size),
+        "Input": " x ".join(map(str, model.frame_shape)),
         "Alignment": provenance.alignment,
         "Embedding": "{} parts x {}".format(*model.embedding_shape),
+        "Predicts": model.config.target,
         "Licence": provenance.licence or "not stated",
         "Terms": " ".join(provenance.terms),
-        **{metric: f"{score:.2f} %" for metric, score in provenance.scores.items()},
+        **{
+            metric: f"{score:.2f}" + " %" * (not metric.endswith(("MAE", "R²")))
+            for metric, score in provenance.scores.items()
+        },
     }
     rows = "\n".join(
         f"| {_as_text(name)} | {_as_text(fact)} |" for name, fact in facts.items() if fact

@@ -89,6 +89,6 @@ def _gmacs_per_frame(model: GaitModel) -> float:
         if isinstance(model, SilLang):
             model.language = torch.nn.Identity()  # type: ignore[assignment]
         with torch.no_grad(), FlopCounterMode(display=False) as counter:
-            model.eval()(torch.empty(1, _FRAMES, *model.input_size, device="meta"))
+            model.eval()(torch.empty(1, _FRAMES, *model.frame_shape, device="meta"))
         _GMACS[architecture] = counter.get_total_flops() / 2e9 / _FRAMES
     return _GMACS[architecture]

@@ -7,7 +7,7 @@ from torch import nn
 
 from gaitzoo.errors import WeightsError, name_some
 from gaitzoo.models import GaitModel
-from gaitzoo.models.base import FrameRule
+from gaitzoo.models.backbone import FrameRule
 from gaitzoo.models.registry import VARIANTS, Variant
 from gaitzoo.models.stock import evaluating, is_altered, own_attributes
 from gaitzoo.zoo.tensors import on_meta_device
@@ -90,7 +90,7 @@ def _same_output(model: GaitModel, fresh: GaitModel) -> bool:
     if hasattr(model, "language"):
         fresh.language = model.language
     random = torch.Generator().manual_seed(0)
-    clip = torch.rand(1, 9, *model.input_size, generator=random).round()
+    clip = torch.rand(1, 9, *model.frame_shape, generator=random).round()
     clip = clip.to(next(model.parameters()).device)
     with evaluating(model):
         now, built = model(clip), fresh.eval()(clip)

@@ -3,19 +3,20 @@
 import logging
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 from torch import Tensor
 
 from gaitzoo.errors import WeightsError, unknown
 from gaitzoo.files import StrPath, as_path
-from gaitzoo.models import GaitModel
+from gaitzoo.models import FeatureExtractor, GaitModel
 from gaitzoo.models.registry import VARIANTS, Variant, find_variant
 from gaitzoo.provenance import Provenance
 from gaitzoo.zoo import checkpoint, folder, hub, opengait, tensors
+from gaitzoo.zoo.inputs import INPUT_OPTIONS, fit_to_input
 from gaitzoo.zoo.table import BUNDLED, BUNDLED_BY_TAG, OPENGAIT_TERMS, WEIGHTS
 from gaitzoo.zoo.warm_start import warm_start
 
@@ -25,14 +26,22 @@ ORG_VARIABLE = "GAITZOO_HUB_ORG"
 _HUB, _LOCAL = "hf-hub:", "local-dir:"
 
 
+@overload
+def create_model(
+    name: StrPath, pretrained: bool | None = None, *, features_only: Literal[True], **options: Any
+) -> FeatureExtractor: ...
+@overload
+def create_model(name: StrPath, pretrained: bool | None = None, **options: Any) -> GaitModel: ...
 def create_model(
     name: StrPath,
     pretrained: bool | None = None,
     *,
     checkpoint_path: StrPath | None = None,
     init_from: StrPath | GaitModel | None = None,
+    features_only: bool = False,
+    out_indices: Sequence[int] | None = None,
     **options: Any,
-) -> GaitModel:
+) -> GaitModel | FeatureExtractor:
     """Build a model on the CPU. With weights it comes back in evaluation mode.
 
     Args:
@@ -41,9 +50,13 @@ def create_model(
         pretrained: load weights. The default is no for an architecture, and yes for the rest.
         checkpoint_path: load this OpenGait, GLGait or gaitzoo state dict, with its own classes.
         init_from: take the stages that fit from this model, or from the weights of this name.
+        features_only: return the stages alone, which give the maps at ``out_indices``, or all.
         **options: fields of the family's config. Loading is strict, except that a new
-            ``num_classes`` replaces the classifier and 0 removes it.
+            ``num_classes`` replaces the classifier, and ``in_chans`` and ``img_size`` adapt the
+            weights and log how.
     """
+    if out_indices is not None and not features_only:
+        raise ValueError("out_indices goes with features_only=True")
     name = resolve(name)
     if pretrained is None:
         pretrained = is_source(name) and checkpoint_path is None and init_from is None
@@ -63,7 +76,7 @@ def create_model(
         warm_start(model, tensors.unwrap(init_from))
     elif model.provenance.terms:
         log.warning("%s: %s", name, " ".join(model.provenance.terms))
-    return model
+    return FeatureExtractor(model, out_indices) if features_only else model
 
 
 def is_source(name: str) -> bool:
@@ -148,9 +161,18 @@ def _from_source(
             f"promises. Load it as {source!r} to use it anyway"
         )
     wanted = config.with_options(**options)
-    model = tensors.on_meta_device(variant, wanted.with_options(num_classes=config.num_classes))
-    path = get_tensors()
-    tensors.fill(model, state := folder.read_tensors(path, model, provenance), path)
+    as_stored = {name: getattr(config, name) for name in ("num_classes", *INPUT_OPTIONS)}
+    model = tensors.on_meta_device(variant, wanted.with_options(**as_stored))
+    state = folder.read_tensors(path := get_tensors(), model, provenance)
+    if INPUT_OPTIONS & options.keys():
+        before = model.frame_shape
+        model = tensors.on_meta_device(variant, wanted.with_options(num_classes=config.num_classes))
+        state |= fit_to_input(state, model, options)
+        if model.frame_shape == before:
+            config = config.with_options(img_size=wanted.img_size)
+        else:
+            _report_new_input(model)
+    tensors.fill(model, state, path)
     provenance = provenance.with_options(seen=folder.read_seen(path))
     changed = {name for name in options if getattr(wanted, name) != getattr(config, name)}
     if changed & model.embedding_options().keys():
@@ -169,12 +191,25 @@ def _from_checkpoint(
         provenance = provenance or Provenance(alignment="exact", terms=(OPENGAIT_TERMS,))
     elif path.suffix == ".safetensors":
         provenance = Provenance(seen=folder.read_seen(path))
+    state |= (fitted := fit_to_input(state, model, options))
+    if (
+        provenance
+        and provenance.trained_on
+        and (fitted or model.input_size != type(model).input_size)
+    ):
+        _report_new_input(model)
+        provenance = provenance.inherited()
     classifier = state.get(tensors.CLASSIFIER)
     model.reset_classifier(0 if classifier is None else classifier.shape[-1])
     tensors.check_shapes(model, {key: tensor.shape for key, tensor in state.items()}, path)
     tensors.fill(model, state, path)
     classes = wanted.num_classes if "num_classes" in options else model.num_classes
     return _finish(model, classes, provenance or Provenance(), state)
+
+
+def _report_new_input(model: GaitModel) -> None:
+    shape = "x".join(map(str, model.frame_shape))
+    log.warning("these weights were not trained on frames of %s, so fine-tune them", shape)
 
 
 def _finish(

@@ -19,8 +19,10 @@ from gaitzoo.zoo.card import CARD_MARK, model_card
 from gaitzoo.zoo.edits import check_reloads
 from gaitzoo.zoo.tensors import check_finite, check_shapes, fingerprint, unwrap
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG, TENSORS, CARD = "config.json", "model.safetensors", "README.md"
+#: The name by which transformers knows these folders.
+MODEL_TYPE = "gaitzoo"
 SEEN = "gaitzoo.seen"
 
 
@@ -33,6 +35,7 @@ class _Stored(Settings):
     config: dict[str, Any]
     input_size: tuple[int, int]
     provenance: Provenance
+    model_type: str = MODEL_TYPE
 
 
 def save_model(
@@ -92,7 +95,10 @@ def read_config(path: Path) -> tuple[Variant, ModelConfig, Provenance]:
         stored = _Stored(**read_versioned(path, FORMAT_VERSION))
         variant = find_variant(stored.architecture, "if it is your own, import its module first")
         # An option newer than the file takes its class's default, which is the earlier behaviour.
-        return variant, type(variant.config)().with_options(**stored.config), stored.provenance
+        blank, fields = type(variant.config)(), stored.config
+        if stored.format_version == 1:
+            fields = fields | blank.format_1_options(fields)
+        return variant, blank.with_options(**fields), stored.provenance
     except (OSError, ValueError, RecursionError) as error:
         raise WeightsError(f"cannot use {path}: {explain_unreadable(path, error)}") from error
 

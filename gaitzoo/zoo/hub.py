@@ -83,7 +83,7 @@ def push_to_hub(
 def open_repository(
     model: nn.Module, repository: str, *, private: bool, revision: str | None = None
 ) -> str:
-    """Create a model's repository if need be, check that it may go there, and return its full id."""
+    """Create a model's repository if need be, check that it may go there, and return its id."""
     from huggingface_hub import CommitOperationAdd, HfApi
 
     model, api = unwrap(model), HfApi()
@@ -93,7 +93,7 @@ def open_repository(
         repository = api.create_repo(repository, private=private, exist_ok=True).repo_id
         if private and api.model_info(repository).private is False:
             raise WeightsError(
-                f"{repository} exists and is public; to publish there, pass private=False or --public"
+                f"{repository} is public; to publish there, pass private=False or --public"
             )
         # This uploads nothing, and is refused to a token that can only read.
         api.preupload_lfs_files(repository, [CommitOperationAdd(CONFIG, b"{}")])
@@ -107,7 +107,7 @@ def open_repository(
             read_versioned(download(repository, CONFIG, revision), FORMAT_VERSION)["provenance"]
         except (ValueError, KeyError) as error:
             raise WeightsError(
-                f"{repository} holds a model that this gaitzoo did not write ({name_some(models)}); "
+                f"{repository} holds a model that gaitzoo did not write ({name_some(models)}); "
                 "choose another repository"
             ) from error
     return repository

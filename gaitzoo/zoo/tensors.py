@@ -19,16 +19,20 @@ _OPTIONAL = "language.model."
 
 
 def without_wrappers(model: nn.Module) -> nn.Module:
-    """Return the module inside ``torch.compile``, DDP or ``DataParallel``, unless they are hooked."""
+    """Return the module inside ``torch.compile``, DDP or ``gaitzoo.hf``, unless it is hooked."""
     if not isinstance(model, nn.Module):
         raise TypeError(
             f"expected a model, as from gaitzoo.create_model, got {type(model).__name__}"
         )
     parallel = type(model) in (nn.DataParallel, nn.parallel.DistributedDataParallel)
     wraps = parallel or type(model).__name__ == "OptimizedModule"
-    if not wraps or model._forward_hooks or model._forward_pre_hooks:
+    if model._forward_hooks or model._forward_pre_hooks:
         return model
-    return without_wrappers(next(model.children()))
+    if wraps:
+        return without_wrappers(next(model.children()))
+    # transformers' view of a model, or PEFT's, which passes attributes on.
+    theirs = type(model).__module__.startswith(("gaitzoo.hf.", "peft."))
+    return getattr(model, "gait_model", model) if theirs else model
 
 
 def unwrap(model: nn.Module) -> GaitModel:
@@ -50,9 +54,9 @@ def _is_finite(tensor: Tensor) -> bool:
 
 
 def fingerprint(state: Mapping[str, Tensor]) -> str:
-    """Hash the tensors that decide an embedding, which is all but the classifier."""
+    """Hash the tensors that decide an embedding: all but the classifier and predictor."""
     digest = xxhash.xxh3_128()
-    for key in sorted(state.keys() - {CLASSIFIER}):
+    for key in sorted(state.keys() - {CLASSIFIER, "predictor.weight", "predictor.bias"}):
         digest.update(key.encode())
         tensor = state[key]
         if tensor.dtype == torch.bfloat16:  # NumPy lacks it.

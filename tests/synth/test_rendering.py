@@ -15,22 +15,15 @@ from gaitzoo.synth import Walker, read_strides, write_dataset
 from gaitzoo.synth.body import rig, skin
 from gaitzoo.synth.camera import Camera, paint
 from gaitzoo.synth.damage import segment
-from gaitzoo.synth.outfit import dress, with_bag
+from gaitzoo.synth.figure import dress
+from gaitzoo.synth.outfit import Bag, Hair
 from gaitzoo.synth.skeleton import indices
-from tests.helpers import ROOT, TINY_GAT, python
-from tests.synth.capture import write_subject
+from tests.helpers import TINY_GAT, python
 
 pytestmark = pytest.mark.slow
 SMALL = {"people": 3, "test_people": 2, "walks": 2, "frames": 12, "workers": 1}
+SHORT = Hair(thickness=0.005, crown=0, end=None, ponytail=None)
 SIDE = Camera(azimuth=np.pi / 2, elevation=0, roll=0, distance=6, pixels=200, aspect=1)
-
-
-@pytest.fixture(scope="module")
-def motions(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("motions")
-    write_subject(folder / "01", "01", seconds=0.9)
-    write_subject(folder / "02", "02", seconds=1.5, swing=18)
-    return folder
 
 
 @pytest.fixture
@@ -44,14 +37,16 @@ def painted(walker, figure, frames=1):
     return paint(pixels, figure.pieces), pixels
 
 
+def plain_outfit(walker):
+    return replace(walker.usual_outfit, top_hem=0.55, skirt_hem=None, hood=0, hair=SHORT)
+
+
 def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.npy")}
 
 
 def test_convex_pieces_give_nearly_the_outline_of_the_whole_mesh(walker):
-    figure = dress(
-        walker.body, replace(walker.usual_outfit, top_hem=0.55, skirt_hem=None, hair_end=None)
-    )
+    figure = dress(walker.body, plain_outfit(walker))
     (hulls,), (pixels,) = painted(walker, figure)
     corners = np.rint(pixels.T - np.floor(pixels.min(1)) + 5).astype(np.int32)
     mesh = np.zeros_like(hulls)
@@ -62,11 +57,14 @@ def test_convex_pieces_give_nearly_the_outline_of_the_whole_mesh(walker):
 
 
 def test_coats_skirts_hair_and_bags_each_widen_the_outline(walker):
-    plain = replace(walker.usual_outfit, top_hem=0.55, skirt_hem=None, hair_end=None)
+    plain = plain_outfit(walker)
     bare = dress(walker.body, plain)
-    extras = [{"top_hem": 0.3}, {"skirt_hem": 0.2}, {"hair_end": 0.76}]
+    extras = [{"top_hem": 0.3}, {"skirt_hem": 0.2}, {"hood": 1.2}]
+    extras += [{"hair": replace(SHORT, end=0.76)}, {"hair": replace(SHORT, ponytail=(0.9, 0.04))}]
     figures = [dress(walker.body, replace(plain, **extra)) for extra in extras]
-    figures += [with_bag(bare, walker.body, np.random.default_rng(seed)) for seed in range(4)]
+    figures += [
+        bare.with_bag(Bag.draw(np.random.default_rng(seed), walker.body)) for seed in range(4)
+    ]
     area = np.count_nonzero(painted(walker, bare, 12)[0])
     assert all(
         np.count_nonzero(painted(walker, figure, 12)[0]) > 1.003 * area for figure in figures
@@ -110,15 +108,16 @@ def test_a_dataset_is_seeded_resumes_and_grows(motions, tmp_path):
 
 
 def test_test_subjects_move_the_test_people_alone(motions, tmp_path):
-    partition = write_dataset(motions, tmp_path, **SMALL, test_subjects=["02"])
-    seconds = {
-        name: np.exp(np.load(tmp_path / name / "truth.npz")["traits"][:, -1].mean())
+    partition = write_dataset(motions, tmp_path, **SMALL | {"frames": 30}, test_subjects=["02"])
+    ankles = {
+        name: np.load(tmp_path / name / "truth.npz")["joints"][:, :, indices("foot")]
         for name in partition.train + partition.test
     }
-    assert max(map(seconds.get, partition.train)) < 1.15 < min(map(seconds.get, partition.test))
+    step = {name: np.linalg.norm(np.diff(at, axis=2), axis=-1).max() for name, at in ankles.items()}
+    assert max(map(step.get, partition.test)) < min(map(step.get, partition.train))
 
 
-def test_train_and_the_starter_recipe_read_it(motions, tmp_path):
+def test_train_reads_it(motions, tmp_path):
     python(
         "-m",
         "gaitzoo",
@@ -138,27 +137,6 @@ def test_train_and_the_starter_recipe_read_it(motions, tmp_path):
     assert len(GaitDataset(data, split="test")) == 16
     model = gaitzoo.train("gat_nano", data, tmp_path / "run", options=TINY_GAT, steps=2, frames=4)
     assert model.num_classes == 8
-
-    recipe = [
-        ROOT / "examples/starter/regress.py",
-        data,
-        "--out",
-        tmp_path / "starter",
-        "--frames",
-        48,
-    ]
-    assert "step 2:" in python(*recipe, "--steps", 2).stdout
-    before = gaitzoo.create_model(f"local-dir:{tmp_path / 'starter'}")
-    assert "step 12:" in python(*recipe, "--steps", 12).stdout
-    after = gaitzoo.create_model(f"local-dir:{tmp_path / 'starter'}")
-    assert after.stages[0][0][0][0].norm.batch.num_batches_tracked == 12
-    assert after.provenance.fingerprint != before.provenance.fingerprint
-
-    second = [ROOT / "examples/starter/contrast.py", tmp_path / "starter", data]
-    python(*second, "--out", tmp_path / "final", "--steps", 2)
-    final = gaitzoo.create_model(f"local-dir:{tmp_path / 'final'}")
-    assert final.stages[1].mlp[0].weight.equal(after.stages[1].mlp[0].weight)
-    assert not final.pool.value.weight.equal(after.pool.value.weight)
 
 
 def test_other_files_and_other_settings_are_never_mixed_in(motions, people, tmp_path):

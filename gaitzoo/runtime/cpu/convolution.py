@@ -11,7 +11,7 @@ from gaitzoo.runtime.cpu.winograd import Winograd, WinogradInTime
 from gaitzoo.runtime.cpu.winograd_transforms import TILE
 
 #: The fewest channels that repay the transforms, by the axes along which the kernel is 3 long.
-_WINOGRAD_FROM = {(1, 3, 3): 64, (3, 1, 1): 128, (3, 3, 3): 32}
+_WINOGRAD_FROM: dict[tuple[int, ...], int] = {(1, 3, 3): 64, (3, 1, 1): 128, (3, 3, 3): 32}
 
 
 class Kernel:

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
-from gaitzoo.data.clip import read_clip
 from gaitzoo.data.sources import ClipSource, split_clips
 from gaitzoo.errors import ExportError, explain, needs_extra
 from gaitzoo.files import StrPath, atomic_file
+from gaitzoo.layers.frames import fit_frames
 from gaitzoo.models import GaitModel
+from gaitzoo.runtime.embedder import preprocessing_for
 from gaitzoo.runtime.onnx.session import FORMAT_VERSION, INPUT, METADATA_KEY, OUTPUT, OnnxModel
 from gaitzoo.runtime.rewrite import Rewriter
 from gaitzoo.runtime.snapshot import snapshot
@@ -56,7 +57,7 @@ def export_onnx(
 
     _check_exportable(model := unwrap(model))
     model = snapshot(model).eval()
-    clips = None if calibration is None else _calibration_clips(list(split_clips(calibration)))
+    clips = None if calibration is None else _calibration_clips(calibration, model)
     graph = _trace(model)
     onnx.helper.set_model_props(graph, {METADATA_KEY: json.dumps(_facts(model, clips is not None))})
     with atomic_file(path) as scratch, TemporaryDirectory() as folder:
@@ -65,14 +66,14 @@ def export_onnx(
         del graph
         random = torch.Generator().manual_seed(0)
         noise = [
-            torch.rand(*size, *model.input_size, generator=random).round() for size in _CHECKED
+            torch.rand(*size, *model.frame_shape, generator=random).round() for size in _CHECKED
         ]
         error = _check(model, exact, noise, _FLOAT_TOLERANCE)
         if clips is None:
             return error
-        quantise(exact, scratch, clips, model.input_size)
+        quantise(exact, scratch, clips)
         walks = [
-            clips[index % len(clips)][:length].expand(batch, -1, -1, -1)
+            clips[index % len(clips)][None, :length].repeat_interleave(batch, 0)
             for index, (batch, length) in enumerate(_CHECKED)
         ]
         return _check(model, scratch, walks, _INT8_TOLERANCE)
@@ -92,10 +93,12 @@ def _check_exportable(model: GaitModel) -> None:
         )
 
 
-def _calibration_clips(sources: list[ClipSource]) -> list[Tensor]:
-    if not sources:
+def _calibration_clips(given: Iterable[ClipSource], model: GaitModel) -> list[Tensor]:
+    if not (sources := list(split_clips(given, model.in_chans))):
         raise ValueError("calibration needs at least one clip")
-    return [read_clip(source) for source in sources[:: math.ceil(len(sources) / _MAX_CALIBRATION)]]
+    spaced = sources[:: math.ceil(len(sources) / _MAX_CALIBRATION)]
+    clips = (torch.from_numpy(preprocessing_for(model).read(source)) for source in spaced)
+    return [fit_frames(clip[None], model.input_size, model.in_chans)[0] / 255 for clip in clips]
 
 
 def _trace(model: GaitModel) -> "onnx.ModelProto":
@@ -107,14 +110,14 @@ def _trace(model: GaitModel) -> "onnx.ModelProto":
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 Rewriter(Target(torch.device("cpu"), torch.float32, exporting=True))(model),
-                (torch.zeros(*_TRACED, *model.input_size),),
+                (torch.zeros(*_TRACED, *model.frame_shape),),
                 input_names=[INPUT],
                 output_names=[OUTPUT],
                 dynamic_shapes=({0: free, 1: free},),
                 verbose=False,
             )
     except Exception as error:  # The exporter's errors share no base class.
-        reason = explain(error.__cause__ or error)[:300]  # type: ignore[arg-type]
+        reason = explain(error.__cause__ or error)[:300]
         raise ExportError(f"{model.name} cannot be traced: {reason}") from error
     finally:
         exporter_log.setLevel(level)
@@ -133,6 +136,7 @@ def _facts(model: GaitModel, quantised: bool) -> dict[str, object]:
         "format_version": FORMAT_VERSION,
         "architecture": model.name,
         "input_size": model.input_size,
+        "in_chans": model.in_chans,
         "input_range": [0, 1],
         "embedding_shape": model.embedding_shape,
         "provenance": provenance.to_dict(),

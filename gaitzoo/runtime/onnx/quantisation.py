@@ -9,7 +9,6 @@ from onnxruntime import quantization
 from onnxruntime.quantization.quant_utils import add_pre_process_metadata
 from torch import Tensor
 
-from gaitzoo.layers.frames import fit_frames, to_unit_range
 from gaitzoo.runtime.onnx.session import INPUT
 
 _CALIBRATION_FRAMES = 30
@@ -18,21 +17,21 @@ _BETWEEN_CONVOLUTIONS = ("Add", "Relu", "MaxPool", *_VIEWS)
 
 
 class _Clips(quantization.CalibrationDataReader):
-    def __init__(self, clips: list[Tensor], size: tuple[int, int]) -> None:
+    def __init__(self, clips: list[Tensor]) -> None:
         starts = [max(len(clip) - _CALIBRATION_FRAMES, 0) // 2 for clip in clips]
         middles = (
             clip[None, start : start + _CALIBRATION_FRAMES]
             for clip, start in zip(clips, starts, strict=True)
         )
-        self.feeds = ({INPUT: to_unit_range(fit_frames(clip, size)).numpy()} for clip in middles)
+        self.feeds = ({INPUT: clip.numpy()} for clip in middles)
 
     def get_next(self) -> dict[str, np.ndarray] | None:
         return next(self.feeds, None)
 
 
 @np.errstate(invalid="ignore")  # Calibration also visits attention masks, which hold -inf.
-def quantise(source: Path, target: Path, clips: list[Tensor], size: tuple[int, int]) -> None:
-    """Write ``source`` with int8 convolutions and linear layers, given clips ``[T, H, W]``.
+def quantise(source: Path, target: Path, clips: list[Tensor]) -> None:
+    """Write ``source`` with int8 convolutions and linear layers, given clips as it takes them.
 
     Attention, norms and the head stay in float32: logits and masks do not fit in eight bits.
     """
@@ -42,7 +41,7 @@ def quantise(source: Path, target: Path, clips: list[Tensor], size: tuple[int, i
     quantization.quantize_static(
         model,
         target,
-        _Clips(clips, size),
+        _Clips(clips),
         quant_format=quantization.QuantFormat.QDQ,
         op_types_to_quantize=["Conv", "MatMul", *_BETWEEN_CONVOLUTIONS],
         nodes_to_quantize=_int8_nodes(model.graph),

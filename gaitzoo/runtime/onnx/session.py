@@ -40,6 +40,7 @@ class OnnxModel:
             raise ExportError(f"cannot use {path}: {explain_unreadable(path, error)}") from error
         self.name: str | None = facts["architecture"]
         self.input_size: tuple[int, int] = tuple(facts["input_size"])
+        self.in_chans: int = facts.get("in_chans", 1)
         self.embedding_shape: tuple[int, int] = tuple(facts["embedding_shape"])
         self.provenance = Provenance(**facts["provenance"])
         content = path.read_bytes()
@@ -58,7 +59,8 @@ class OnnxModel:
                 f"an ONNX model takes at most {MAX_FRAMES:,} frames, and this clip has "
                 f"{clips.shape[1]:,}; cut it, or use the PyTorch model, which has no such limit"
             )
-        frames = to_unit_range(fit_frames(clips, self.input_size)).contiguous()
+        fitted = fit_frames(clips, self.input_size, self.in_chans)
+        frames = to_unit_range(fitted.flatten(3)).reshape(fitted.shape).contiguous()
         return torch.from_numpy(self.session.run([OUTPUT], {INPUT: frames.numpy(force=True)})[0])
 
 

@@ -80,6 +80,7 @@ def _contrast(embeddings: Tensor, labels: Tensor) -> Tensor:
 @torch.no_grad()
 def _frame_channels(model: GaitModel) -> int:
     """Return the channels of a model that has a feature map for each frame, and else 0."""
-    clip = next(model.parameters()).new_zeros(1, 8, *model.input_size)
+    clip = next(model.parameters()).new_zeros(1, 8, *model.frame_shape)
     features: Any = model.eval().forward_features(clip)
-    return features.shape[-1] if isinstance(features, Tensor) and features.shape[1] == 8 else 0
+    is_map = isinstance(features, Tensor) and features.ndim == 5
+    return features.shape[-1] if is_map and features.shape[1] == 8 else 0

@@ -20,7 +20,7 @@ class PretrainingRecipe(Recipe):
     """docs/pretraining.md explains each field."""
 
     crowd: Annotated[int, Field(ge=4, le=1_000_000)] = 50_000
-    steps: Annotated[Step, Field(ge=1)] = 22_000
+    steps: Annotated[Step, Field(ge=1)] = 18_000
     people: Annotated[Size, Field(ge=2)] = 64
     clips: Annotated[int, Field(ge=2, le=WALKS)] = 2
     frames: Annotated[int, Field(ge=2, le=2 * PAIRS, multiple_of=2)] = 4
@@ -36,10 +36,10 @@ class PretrainingRecipe(Recipe):
     warmup_steps: Step = 200
     temperature: Amount = 5.0
 
-    traits: Amount = 0.5
-    poses: Amount = 0.4
-    contrast: Amount = 0.1
-    prototypes: Amount = 0.1
+    traits: Amount = 1.0
+    poses: Amount = 0.5
+    contrast: Amount = 0.05
+    prototypes: Amount = 0.07
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -46,11 +46,13 @@ def pretrain(
 ) -> GaitModel:
     """Render a crowd, train on it, and leave a model folder in ``out``. Called again, it resumes.
 
+    The arguments that are not listed are as for ``train``.
+
     Args:
         motions: a folder of CMU walks.
         renders: a folder to keep the crowd in, for other runs with this seed. By default it lies
             in ``out`` until the run is done.
-        **settings: fields of ``PretrainingRecipe`` and of ``Execution``. The rest is as in ``train``.
+        **settings: fields of ``PretrainingRecipe`` and of ``Execution``.
     """
     publishing = Publishing(licence, push_to_hub, private)
     job = Job(
@@ -65,6 +67,8 @@ def pretrain(
                 raise ValueError(f"{recipe.people} people do not divide among {ranks} processes")
             model = starting_model(model, pretrained, None, options or {})
             job.check(model)
+            if model.in_chans > 1:
+                raise ValueError("rendered walkers have one channel; pretrain, then set in_chans")
             folder = as_path(renders or job.out / "crowd").absolute()
             crowd = Crowd(folder, read_strides(motions), model.input_size, seed)
             objective = TruthObjective(model, recipe)
