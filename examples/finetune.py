@@ -23,7 +23,7 @@ def report(model: torch.nn.Module, people: GaitDataset, when: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    parser.add_argument("--model", default="gat_nano", help="or weights: gat_nano.synth")
+    parser.add_argument("--model", default="gat_nano", help="or weights: gat_micro.synth")
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--out", help="save the model in this folder")
     args = parser.parse_args()

@@ -37,7 +37,7 @@ class GaitTask(lightning.LightningModule):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    parser.add_argument("--model", default="gat_nano", help="or weights: gat_nano.synth")
+    parser.add_argument("--model", default="gat_nano", help="or weights: gat_micro.synth")
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--out", required=True, help="save the model in this folder")
     args = parser.parse_args()

@@ -11,10 +11,12 @@ from . import plot as plot
 from . import runtime as runtime
 from . import synth as synth
 from . import training as training
+from . import video as video
 from . import zoo as zoo
 from .data import read_clip as read_clip
 from .distances import distance as distance
 from .inference import Gallery as Gallery
+from .inference import adapt as adapt
 from .inference import evaluate as evaluate
 from .inference import predict as predict
 from .runtime import Embedder as Embedder

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 import torch.distributed as dist
@@ -78,18 +78,8 @@ def together() -> Iterator[None]:
 
 def gather_batch(x: Tensor) -> Tensor:
     """Join all ranks' ``[B, ...]`` into ``[ranks B, ...]``, with gradients flowing back to each."""
-    return _GatherBatch.apply(x) if world_size() > 1 else x
+    if world_size() == 1:
+        return x
+    from torch.distributed._functional_collectives import all_gather_tensor_autograd, wait_tensor
 
-
-class _GatherBatch(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        shards = [x.new_empty(x.shape) for _ in range(world_size())]
-        dist.all_gather(shards, x.contiguous())
-        return torch.cat(shards)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        grad = grad.clone(memory_format=torch.contiguous_format)
-        dist.all_reduce(grad)
-        return grad.chunk(world_size())[rank()]
+    return wait_tensor(all_gather_tensor_autograd(x.contiguous(), 0, dist.group.WORLD))  # type: ignore[arg-type]

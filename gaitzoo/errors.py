@@ -18,6 +18,10 @@ class DatasetError(GaitzooError, ValueError):
     """A folder or partition that cannot be read as a dataset."""
 
 
+class VideoError(GaitzooError, ValueError):
+    """Footage that cannot be read, or that does not show what is needed."""
+
+
 class WeightsError(GaitzooError, RuntimeError):
     """Weights that are missing, damaged or not the ones asked for."""
 

@@ -1,5 +1,8 @@
+import logging
 import os
+import shlex
 import shutil
+import sys
 import tempfile
 
 import pytest
@@ -58,6 +61,27 @@ def hub(request):
     server.fault = None
     shutil.rmtree(f"{os.environ['HF_HOME']}/hub", ignore_errors=True)
     return server
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """Run a command line in this process, in an empty folder, and return what it printed."""
+    from gaitzoo import cli
+
+    log = logging.getLogger("gaitzoo")
+    for attribute in ("handlers", "propagate", "level"):
+        monkeypatch.setattr(log, attribute, getattr(log, attribute))
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, check=False):
+        monkeypatch.setattr(sys, "argv", shlex.split(line))
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        assert not (check and stop.value.code), f"{line}: {stop.value.code}"
+        printed = capsys.readouterr()
+        return stop.value.code or printed.out + printed.err
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -1,12 +1,9 @@
 import csv
 import io
 import json
-import logging
 import os
 import re
-import shlex
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -14,29 +11,10 @@ import torch
 from PIL import Image
 
 import gaitzoo
-from gaitzoo import cli
 from gaitzoo.cli.shared import print_table
 from gaitzoo.files import csv_text
-from tests.helpers import ROOT, assert_near, python, tiny
+from tests.helpers import assert_near, python, tiny
 from tests.walkers import draw_walk, write_frames
-
-
-@pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    """Run a command line in this process, in an empty folder, and return what it printed."""
-    log = logging.getLogger("gaitzoo")
-    for attribute in ("handlers", "propagate", "level"):
-        monkeypatch.setattr(log, attribute, getattr(log, attribute))
-    monkeypatch.chdir(tmp_path)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", shlex.split(line))
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        printed = capsys.readouterr()
-        return stop.value.code or printed.out + printed.err
-
-    return run
 
 
 def test_help_imports_nothing_heavy_and_models_import_no_transformers():
@@ -221,36 +199,3 @@ def test_export_then_embed(run, people):
             for model in ("mine", "mine.onnx")
         )
     )
-
-
-@pytest.mark.slow
-def test_the_documented_gait3d_chain(run, hub, monkeypatch, tmp_path):
-    """The commands are read from the manual; only the size of the run is changed."""
-    for person in range(4):
-        for take in range(2):
-            write_frames(
-                tmp_path / f"Gait3D/2D_Silhouettes/{person:04}/camid{take}_videoid1/seq0",
-                draw_walk(person, 3, take),
-            )
-    probes = ["0002-camid0_videoid1-seq0", "0003-camid1_videoid1-seq0"]
-    split = {"TRAIN_SET": ["0000", "0001"], "TEST_SET": ["0002", "0003"], "PROBE_SET": probes}
-    (tmp_path / "Gait3D.json").write_text(json.dumps(split))
-
-    manual = (
-        (ROOT / "docs/training.md")
-        .read_text("utf-8")
-        .partition("## Making GaT's Gait3D weights")[2]
-    )
-    prepare, train, export, evaluate = manual.split("```")[1].strip().splitlines()[1:]
-    assert "8 clips, 24 frames" in run(prepare)
-    printed = run(f"{train} --steps 2 --frames 2 --clips 2")
-    assert "recipe: gat_gait3d (ours)" in printed
-    monkeypatch.setenv(*export.removeprefix("export ").split("="))
-    model = gaitzoo.create_model("gat_gait3d", pretrained=True)
-    assert (model.config.width, model.provenance.trained_on, model.provenance.alignment) == (
-        288,
-        "gait3d",
-        "exact",
-    )
-    assert b"gait3d" in hub.repositories["my-lab/gat_gait3d"].files()["README.md"]
-    assert "mINP" in run(evaluate)

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 
 import gaitzoo
 from gaitzoo.layers import silhouette_maps
@@ -76,3 +77,10 @@ def test_the_benchmark_compares_like_with_like():
     words = ["--jobs", "inference", "--models", "gat_nano", "--cases", "30", "--rounds", "1"]
     row = python("-m", "tests.benchmarks", *words).stdout.splitlines()[2]
     assert float(row.strip("| ").rpartition("|")[2]) < 1e-4
+
+
+@pytest.mark.slow
+def test_the_gpu_check_runs_on_any_device():
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    words = ["--device", device, "--models", "gat_nano", "--clips", 2]
+    assert "| gat_nano | plain" in python("-m", "tests.benchmarks.gpu", *words).stdout

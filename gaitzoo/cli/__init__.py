@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gaitzoo.cli import data, evaluation, gallery, inference, labels, training
+from gaitzoo.cli import data, evaluation, gallery, inference, labels, training, video
 from gaitzoo.errors import GaitzooError, explain
 from gaitzoo.tables import printable
 
@@ -27,9 +27,11 @@ app = typer.Typer(
 for command in (
     inference.demo,
     inference.models,
+    video.extract,
     data.prepare,
     inference.embed,
     inference.identify,
+    training.adapt,
     training.train,
     training.pretrain,
     evaluation.evaluate,

@@ -9,7 +9,9 @@ from typer import Argument, Option
 import gaitzoo
 from gaitzoo.cli.shared import Dataset, Partition, print_notes
 
-Workers = Annotated[int | None, Option(min=1, help="The default is one a core.")]
+Workers = Annotated[
+    int | None, Option(min=1, help="Processes to use. The default is one for each core.")
+]
 
 
 def prepare(
@@ -23,9 +25,12 @@ def prepare(
         str | None, Option(help="Use this model's frame size and channels, and not 64x64 masks.")
     ] = None,
     size: Annotated[
-        tuple[int, int] | None, Option(metavar="HEIGHT WIDTH", help="Or this size.")
+        tuple[int, int] | None,
+        Option(metavar="HEIGHT WIDTH", help="The frame size, in place of a model's."),
     ] = None,
-    channels: Annotated[int | None, Option(min=1, max=4, help="Or so many channels.")] = None,
+    channels: Annotated[
+        int | None, Option(min=1, max=4, help="The channels, in place of a model's.")
+    ] = None,
     workers: Workers = None,
 ) -> None:
     """Align a dataset once, for fast training. Run it again to resume."""
@@ -55,13 +60,13 @@ def synth(
     test_subject: Annotated[
         list[str] | None, Option(help="Keep this captured subject for the test people.")
     ] = None,
-    walks: Annotated[int, Option(help="For each person.")] = 8,
-    frames: Annotated[int, Option(help="In each walk, at 25 a second.")] = 40,
+    walks: Annotated[int, Option(help="Walks for each person.")] = 8,
+    frames: Annotated[int, Option(help="Frames in each walk, at 25 a second.")] = 40,
     damage: Annotated[float, Option(help="How badly masks are segmented; 0 is exact.")] = 1.0,
     seed: int = 0,
     workers: Workers = None,
 ) -> None:
-    """Render a dataset of people who do not exist. Run it again to resume or to add people."""
+    """Render a dataset of synthetic people. Run it again to resume or to add people."""
     gaitzoo.synth.write_dataset(
         motions,
         out,

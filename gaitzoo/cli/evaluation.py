@@ -17,10 +17,17 @@ def evaluate(
     model: shared.Model,
     data: shared.Data,
     protocol: Annotated[
-        str | None, Option(help="The default is the benchmark that `prepare` recorded.")
+        str | None,
+        Option(help="A benchmark's protocol. The default is the one that `prepare` recorded."),
     ] = None,
-    gallery: Annotated[str | None, Option(help="Own split: a pattern such as '*_1'.")] = None,
-    probes: Annotated[str | None, Option(help="Own split: the default is the rest.")] = None,
+    gallery: Annotated[
+        str | None,
+        Option(help="Use the walks that match this pattern, such as '*_1', as the gallery."),
+    ] = None,
+    probes: Annotated[
+        str | None,
+        Option(help="Use the walks that match this pattern as probes; by default, the rest."),
+    ] = None,
     partition: shared.Partition = None,
     allow_missing: shared.AllowMissing = False,
     include_training_people: shared.IncludeTrainingPeople = False,
@@ -28,11 +35,15 @@ def evaluate(
         bool, Option("--details", help="Add 95 % intervals, scores by view and verification.")
     ] = False,
     against: Annotated[
-        str | None, Option(metavar="MODEL", help="Show the lead over this model.")
+        str | None, Option(metavar="MODEL", help="Compare with this model on the same probes.")
     ] = None,
     table: shared.Table = None,
-    view_table: Annotated[Path | None, Option(help="The same for the scores by view.")] = None,
-    probe_table: Annotated[Path | None, Option(help="The same for each probe's result.")] = None,
+    view_table: Annotated[
+        Path | None, Option(help="Write the scores by view to such a file.")
+    ] = None,
+    probe_table: Annotated[
+        Path | None, Option(help="Write each probe's result to such a file.")
+    ] = None,
     json: Annotated[Path | None, Option(help="Write the full report here.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the CMC curves in this image.")] = None,
     submission: Annotated[Path | None, Option(help="Write GREW's CSV here.")] = None,
@@ -42,7 +53,7 @@ def evaluate(
     precision: shared.Precision = None,
     half: shared.Half = False,
 ) -> None:
-    """Score a model on a benchmark or on your own people. Under torchrun, ranks share the work."""
+    """Score a model on a benchmark or on your own people."""
     from gaitzoo import distributed
 
     # A missing extra, a wrong suffix or a wrong name shows before the work.

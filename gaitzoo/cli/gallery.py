@@ -20,18 +20,23 @@ Model = Annotated[str, Option(help="The model that makes the gallery's embedding
 def add(
     gallery: File,
     clips: Annotated[
-        list[Path], Argument(help="Folders of <person>/.../<sequence>; or, with --person, clips.")
+        list[Path],
+        Argument(help="Folders of <person>/.../<sequence>; or, with --person, clips or videos."),
     ],
-    person: Annotated[str | None, Option(help="Whose clips these all are.")] = None,
+    person: Annotated[str | None, Option(help="The name of the person in all these clips.")] = None,
     model: Model = shared.DEFAULT_MODEL,
     false_accept_rate: shared.FalseAcceptRate = None,
+    fixed_camera: shared.FixedCamera = False,
+    track: shared.Track = None,
     checkpoint: shared.Checkpoint = None,
     device: shared.Device = None,
 ) -> None:
-    """Enrol people, starting the gallery if there is none. Everybody in it stays."""
+    """Add people to a gallery, and create the gallery if it does not exist."""
     omissions = gaitzoo.data.Omissions()
     with gaitzoo.inference.editing(gallery, open_model(model, checkpoint, False, device)) as people:
-        gaitzoo.inference.enrol(people, clips, person, omissions)
+        gaitzoo.inference.enrol(
+            people, clips, person, omissions, shared.one_walker(track, fixed_camera)
+        )
         if false_accept_rate is not None:
             people.calibrate(false_accept_rate)
     print_notes(omissions.lines())

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 import gaitzoo
-from gaitzoo.cli import shared
+from gaitzoo.cli import shared, video
 from gaitzoo.cli.shared import open_model, print_csv, print_notes, print_table
 from gaitzoo.errors import unknown
 
@@ -17,7 +17,7 @@ def demo(
         Path | None, Option(help="Draw each probe beside its matches in this image.")
     ] = None,
 ) -> None:
-    """Enrol a few rendered walkers with the starter weights, and identify their other walks."""
+    """Enrol a few rendered walkers with the bundled weights, and identify their other walks."""
     outcome = gaitzoo.demo.run()
     print_table(outcome.rows())
     typer.echo(f"\n{outcome.summary()}")
@@ -38,12 +38,18 @@ def models(
 
 def embed(
     model: shared.Model,
-    clips: Annotated[list[Path], Argument(help="Clips, or folders that hold clips at any depth.")],
+    clips: Annotated[
+        list[Path], Argument(help="Clips, folders of clips, or videos of one walker.")
+    ],
     out: Annotated[Path | None, Option(help="Save names and embeddings in this .npz file.")] = None,
     alignment: Annotated[
         Literal["clean", "exact", "area", "resize", "none"] | None,
-        Option(help="The default suits the model. All but clean are for benchmarks."),
+        Option(
+            help="How to align masks. The default suits the model; the rest are for benchmarks."
+        ),
     ] = None,
+    fixed_camera: shared.FixedCamera = False,
+    track: shared.Track = None,
     checkpoint: shared.Checkpoint = None,
     untrained: shared.Untrained = False,
     device: shared.Device = None,
@@ -54,7 +60,8 @@ def embed(
     if out and out.suffix.lower() != ".npz":
         raise ValueError(f"--out takes a .npz file, got {out}")
     embedder = open_model(model, checkpoint, untrained, device, "float16" if half else precision)
-    result = gaitzoo.inference.embed_paths(embedder, clips, alignment=alignment)
+    walker = shared.one_walker(track, fixed_camera)
+    result = gaitzoo.inference.embed_paths(embedder, clips, alignment=alignment, walker=walker)
     if out:
         result.save(out)
         typer.echo(f"{out}: embeddings {list(result.embeddings.shape)}")
@@ -69,11 +76,18 @@ def identify(
         Path, Option(help="A folder of <person>/.../<sequence>, or a saved gallery.")
     ],
     probes: Annotated[
-        list[Path] | None, Argument(help="Clips, or folders that hold clips.")
+        list[Path] | None, Argument(help="Clips and folders of clips, or videos.")
     ] = None,
     false_accept_rate: shared.FalseAcceptRate = None,
     top: Annotated[int, Option(min=1, help="People to list for each probe.")] = 3,
     output: Annotated[Literal["table", "csv", "json"], Option("--format")] = "table",
+    fixed_camera: shared.FixedCamera = False,
+    draw: Annotated[
+        Path | None, Option(help="Write the video with outlines and names to this .mp4 file.")
+    ] = None,
+    camera: Annotated[
+        str | None, Option(help="Name people live, from a device or an address such as rtsp://...")
+    ] = None,
     save: Annotated[
         Path | None, Option(help="Keep the gallery in this file, with any people already in it.")
     ] = None,
@@ -82,15 +96,31 @@ def identify(
     device: shared.Device = None,
     precision: shared.Precision = None,
 ) -> None:
-    """Rank enrolled people for each probe."""
-    if not probes and not save:
-        raise ValueError("give probes to look up, or --save to keep the gallery")
+    """Say who is walking in each clip, or in each track of a video."""
+    from gaitzoo.data.listing import is_video
+
+    videos = list(filter(is_video, probes or ()))
+    if not (probes or save or camera):
+        raise ValueError("give clips or a video to look up, or --save to keep the gallery")
+    if (videos and videos != probes) or (probes and camera):
+        raise ValueError("give clips, or videos, or a camera: one kind at a time")
+    if draw and len(videos) != 1:
+        raise ValueError("--draw takes one video file")
     omissions = gaitzoo.data.Omissions()
     embedder = open_model(model, checkpoint, untrained, device, precision)
     enrolled = gaitzoo.inference.open_gallery(embedder, gallery, omissions, false_accept_rate, save)
     if save:
         print_notes([f"{save}: {len(enrolled)} clips of {len(enrolled.people)} people"])
-    if probes:
+    if camera or videos:
+        options = {
+            "k": top,
+            "segmenter": gaitzoo.video.choose_segmenter(fixed_camera, None, device),
+        }
+        if camera:
+            video.print_live(enrolled, camera, output, **options)
+        else:
+            video.print_names(enrolled, videos, output, draw=draw, **options)
+    elif probes:
         answers = gaitzoo.inference.identify_paths(enrolled, probes, top, omissions)
         if output == "table":
             print_table(answers.rows())
@@ -98,8 +128,8 @@ def identify(
             print_csv(answers.to_csv())
         else:
             typer.echo(answers.to_json(), nl=False)
-        if enrolled.threshold is None:
-            print_notes(["a ranking, not an identification: pass --false-accept-rate for that"])
+    if probes and enrolled.threshold is None:
+        print_notes(["a ranking, not an identification: pass --false-accept-rate for that"])
     print_notes(omissions.lines())
 
 

@@ -31,7 +31,9 @@ def cross_validate(
     finetune: Annotated[
         bool, Option("--finetune", help="Train the whole model in each fold.")
     ] = False,
-    steps: Annotated[int | None, Option(help="Of each fine-tuning run.")] = None,
+    steps: Annotated[
+        int | None, Option(help="Training steps in each fold, with --finetune.")
+    ] = None,
     include_training_people: shared.IncludeTrainingPeople = False,
     predictions: Annotated[
         Path | None, Option(help="Write each walk's out-of-fold prediction to this .csv file.")
@@ -44,6 +46,8 @@ def cross_validate(
     """Measure how well a class or a number from a spreadsheet can be predicted for new people."""
     for path in filter(None, (predictions, table)):
         check_table_path(path)
+    if out:
+        shared.check_new_folder(out)
     if steps and not finetune:
         raise ValueError("--steps goes with --finetune")
     report = gaitzoo.cross_validate(

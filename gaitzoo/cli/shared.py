@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -11,7 +11,10 @@ from typer import Argument, Option
 import gaitzoo
 from gaitzoo.tables import Rows, printable, to_markdown
 
-DEFAULT_MODEL = "gat_nano.synth"
+if TYPE_CHECKING:
+    from gaitzoo.runtime.footage import OneWalker
+
+DEFAULT_MODEL = "gat_micro.synth"
 
 Model = Annotated[
     str,
@@ -33,20 +36,30 @@ Half = Annotated[bool, Option("--half", help="The same as --precision float16.")
 FalseAcceptRate = Annotated[
     float | None, Option(help="Set a threshold that accepts at most this share of strangers.")
 ]
-Data = Annotated[Path, Option(help="A folder of <person>/.../<sequence>.")]
+Data = Annotated[Path, Option(help="A folder with a subfolder of walks for each person.")]
 Dataset = Annotated[
     str | None,
-    Option(help="Follow this benchmark: casiab, gait3d, grew or another that the manual lists."),
+    Option(help="Use a benchmark's layout and split, such as casiab, gait3d or grew."),
 ]
 Partition = Annotated[Path | None, Option(help="A JSON file with TRAIN_SET and TEST_SET.")]
 IncludeTrainingPeople = Annotated[
     bool, Option("--include-training-people", help="Also score people whom the model has seen.")
 ]
+FixedCamera = Annotated[
+    bool,
+    Option(
+        "--fixed-camera", help="The camera does not move: find people by background subtraction."
+    ),
+]
+Track = Annotated[
+    int | None, Option(help="The number of the track to use, if a video shows several people.")
+]
 Key = Annotated[
     str | None, Option(help="The column that names the people or walks, if not person or walk.")
 ]
 Kind = Annotated[
-    Literal["class", "number"] | None, Option(help="How to read values such as 0 to 4.")
+    Literal["class", "number"] | None,
+    Option(help="Whether values such as 0 to 4 are classes or numbers."),
 ]
 Table = Annotated[Path | None, Option(help="Write the scores to this .csv, .md or .tex file.")]
 AllowMissing = Annotated[
@@ -71,6 +84,18 @@ def print_notes(lines: Iterable[str]) -> None:
     """Print remarks where they do not mix with the results."""
     for line in lines:
         typer.echo(printable(line), err=True)
+
+
+def check_new_folder(out: Path) -> None:
+    """Refuse before the work, since a gallery may depend on a model that is there."""
+    if any(out.expanduser().glob("[!.]*")) or out.expanduser().is_file():
+        raise ValueError(f"{out} holds files already; choose a new --out")
+
+
+def one_walker(track: int | None, fixed_camera: bool) -> "OneWalker":
+    from gaitzoo.runtime.footage import OneWalker
+
+    return OneWalker(track, {"fixed_camera": fixed_camera})
 
 
 def open_model(

@@ -16,12 +16,11 @@ from gaitzoo.errors import ClipError, name_some
 PACKED = {".npy", ".npz", ".pkl"}
 _ANIMATED = {".apng", ".gif", ".png", ".tif", ".tiff", ".webp"}
 IMAGES = {".bmp", ".jpeg", ".jpg", ".pbm", ".pgm", ".ppm", *_ANIMATED}
+VIDEOS = {".3gp", ".avi", ".flv", ".h264", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg"}
+VIDEOS |= {".mts", ".ts", ".webm", ".wmv"}
 #: Files that are no clip as they are, and what to do about that.
 NOT_YET_MASKS = {
-    **dict.fromkeys(
-        [".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpg", ".webm"],
-        "a video; make masks of it first, as examples/from_video.py does",
-    ),
+    **dict.fromkeys(VIDEOS, "a video; make masks of it first, with `gaitzoo extract`"),
     **dict.fromkeys([".7z", ".gz", ".rar", ".tar", ".xz", ".zip"], "an archive; unpack it first"),
 }
 _CLUTTER = re.compile(r"^(\.|(__MACOSX|@eaDir|Thumbs\.db|desktop\.ini)$)", re.IGNORECASE)
@@ -118,6 +117,10 @@ def numeric_order(names: Iterable[str]) -> list[str]:
         return re.sub(decimals, lambda digits: digits[0].ljust(width, "0"), whole) + suffix
 
     return natsorted(names, key=padded if width else None, alg=ns.IGNORECASE)
+
+
+def is_video(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in VIDEOS
 
 
 def is_still(path: Path) -> bool:

@@ -9,8 +9,9 @@ from gaitzoo.files import SCRATCH_PREFIX, read_versioned, write_json
 FORMAT_VERSION = 1
 MANIFEST, PARTITION = "prepared.json", "partition.json"
 JOURNAL, TRUTH = "prepared.jsonl", "truth.npz"
+EXTRACTED, TRACKS = "extracted.json", "tracks.txt"
 #: The files of a data folder that hold facts about its walks, and no walk.
-RECORDS = {MANIFEST, PARTITION, JOURNAL, TRUTH}
+RECORDS = {MANIFEST, PARTITION, JOURNAL, TRUTH, EXTRACTED, TRACKS, ".lock"}
 
 
 def read_manifest(root: Path) -> dict[str, Any] | None:

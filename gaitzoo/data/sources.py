@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Union
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Union
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -18,7 +18,14 @@ from gaitzoo.files import StrPath, as_path
 if TYPE_CHECKING:
     from torch import Tensor
 
-ClipSource = Union[StrPath, np.ndarray, "Tensor", Sequence[Any]]
+
+class Tracked(Protocol):
+    """A track from a video."""
+
+    def silhouettes(self) -> np.ndarray: ...
+
+
+ClipSource = Union[StrPath, np.ndarray, "Tensor", Sequence[Any], Tracked]
 
 MAX_SIDE = 8192
 MAX_FRAMES = 100_000
@@ -42,7 +49,11 @@ def is_path(source: object) -> bool:
 
 def split_clips(clips: Any, channels: int = 1) -> Iterable[ClipSource]:
     """Take one clip or several, and return several. Loose frames are one clip, not one each."""
-    if is_path(clips) or (hasattr(clips, "ndim") and _is_one_clip(clips, channels)):
+    if (
+        is_path(clips)
+        or hasattr(clips, "silhouettes")
+        or (hasattr(clips, "ndim") and _is_one_clip(clips, channels))
+    ):
         return [clips]
     if hasattr(clips, "ndim"):
         return clips
@@ -59,6 +70,8 @@ def split_clips(clips: Any, channels: int = 1) -> Iterable[ClipSource]:
 @contextmanager
 def open_frames(source: Any) -> Iterator[Frames]:
     """Open a folder, a file, an array, or a list of frames or of their files."""
+    if hasattr(source, "silhouettes"):
+        source = source.silhouettes()
     if isinstance(source, Iterator):
         source = list(source)
     if is_path(source):

@@ -1,4 +1,4 @@
-"""The starter weights at work on rendered walkers that they never saw."""
+"""The bundled weights at work on rendered walkers that they never saw."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,8 +40,7 @@ class Outcome:
         people = len({walk.person for walk in self.enrolled})
         return (
             f"{right} of {len(self.rankings)} probes ranked their own person first, among {people} "
-            "rendered people.\nThese are starter weights: expect less among more people, "
-            "and on real footage."
+            "rendered people.\nExpect more errors among more people, and on real footage."
         )
 
     def save_picture(self, path: StrPath) -> None:
@@ -61,7 +60,7 @@ class Outcome:
 
 def run() -> Outcome:
     """Enrol the bundled walkers, and rank them for each of their other walks."""
-    model = create_model("gat_nano", pretrained=True)
+    model = create_model("gat_micro", pretrained=True)
     enrolled, probes = find_walks(WALKERS / "enrolled"), find_walks(WALKERS / "probes")
     gallery = Gallery(model)
     for walk in enrolled:

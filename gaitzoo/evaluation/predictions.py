@@ -82,5 +82,5 @@ class Outcomes:
 def _auc(positive: np.ndarray, scores: np.ndarray) -> float:
     """Mann and Whitney's form, which is quick enough to resample."""
     others = np.sort(scores[~positive])
-    below = [np.searchsorted(others, scores[positive], side) for side in ("left", "right")]  # type: ignore[call-overload]
+    below = [np.searchsorted(others, scores[positive], side) for side in ("left", "right")]
     return np.mean(below) / len(others)

@@ -1,5 +1,6 @@
 """Jobs on embeddings: galleries, identification and scoring a dataset."""
 
+from gaitzoo.inference.adapting import adapt
 from gaitzoo.inference.evaluating import evaluate
 from gaitzoo.inference.gallery import Gallery, Identification, Match, Verification
 from gaitzoo.inference.identification import editing, enrol, identify_paths, open_gallery
@@ -14,6 +15,7 @@ __all__ = [
     "Match",
     "Predictions",
     "Verification",
+    "adapt",
     "as_model",
     "editing",
     "embed_paths",

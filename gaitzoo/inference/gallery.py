@@ -20,6 +20,7 @@ from gaitzoo.inference import calibration, gallery_file
 from gaitzoo.inference.entries import Entries
 from gaitzoo.inference.identity import check_weights, describe_weights
 from gaitzoo.runtime import Embedder, OnnxModel
+from gaitzoo.runtime.footage import OneWalker
 
 log = logging.getLogger(__name__)
 
@@ -167,6 +168,8 @@ class Gallery:
 
     def identify(self, clip: ClipSource, k: int = 5) -> Identification:
         """Rank the ``k`` nearest people to one clip."""
+        if getattr(clip, "too_short", False):
+            return Identification(None, (), "too short")
         embedding, lengths = self._embed([clip], single=True)
         return self.search(embedding, k, lengths)[0]
 
@@ -195,6 +198,8 @@ class Gallery:
 
     def verify(self, clip: ClipSource, person: str) -> Verification:
         """Say whether a clip shows this person, by the same threshold as ``identify``."""
+        if getattr(clip, "too_short", False):
+            return Verification(None, math.nan, "too short")
         embedding, (frames,) = self._embed([clip], single=True)
         with self._lock:
             own = self._entries.embeddings[self._entries.rows_of(person)]
@@ -260,7 +265,7 @@ class Gallery:
         reading, lengths = self.embedder.preprocessing, []
 
         def read(source: ClipSource) -> np.ndarray:
-            lengths.append(len(clip := reading.read(source)))
+            lengths.append(len(clip := reading.read(OneWalker()(source))))
             return clip
 
         sources = clips if single else split_clips(clips, reading.channels)

@@ -12,6 +12,7 @@ from gaitzoo.files import StrPath, as_path
 from gaitzoo.inference import gallery_file
 from gaitzoo.inference.gallery import FEWEST_FRAMES, Gallery, Identification, Model
 from gaitzoo.inference.paths import embed_paths, embed_people
+from gaitzoo.runtime.footage import OneWalker
 from gaitzoo.tables import to_csv
 
 
@@ -54,11 +55,15 @@ def editing(path: StrPath, model: Model | None = None) -> Iterator[Gallery]:
 
 
 def enrol(
-    gallery: Gallery, paths: Sequence[StrPath], person: str | None, omissions: Omissions
+    gallery: Gallery,
+    paths: Sequence[StrPath],
+    person: str | None,
+    omissions: Omissions,
+    walker: OneWalker | None = None,
 ) -> None:
     """Add one person's clips; or, without a name, folders of ``<person>/.../<sequence>``."""
     if person is not None:
-        groups = [embed_paths(gallery.embedder, paths)]
+        groups = [embed_paths(gallery.embedder, paths, walker=walker)]
     elif loose := [path for path in paths if as_path(path).is_file()]:
         raise GalleryError(f"{loose[0]} is one clip; say whose it is with --person")
     else:

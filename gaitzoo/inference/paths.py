@@ -19,6 +19,7 @@ from gaitzoo.errors import ClipError
 from gaitzoo.files import StrPath, as_path, atomic_file
 from gaitzoo.inference.gallery import Model
 from gaitzoo.runtime import Embedder
+from gaitzoo.runtime.footage import OneWalker
 
 
 @dataclass(frozen=True)
@@ -80,9 +81,13 @@ def embed_paths(
     paths: StrPath | Sequence[StrPath],
     *,
     alignment: Alignment | None = None,
+    walker: OneWalker | None = None,
     progress: bool | None = None,
 ) -> Embedded:
-    """Embed every clip in these files and folder trees, going on past damaged ones."""
+    """Embed every clip in these files and folder trees, going on past damaged ones.
+
+    ``walker`` says how to read the videos among ``paths``.
+    """
     embedder, omissions = Embedder.of(model), Omissions()
     found: list[tuple[str, str, object]] = []
     source: Any
@@ -95,7 +100,7 @@ def embed_paths(
             for walk in find_walks(path, omissions):
                 found.append((str(walk.path), walk.person if len(walk.key) > 1 else "", walk.path))
         else:
-            found.append((str(path), "", path))
+            found.append((str(path), "", (walker or OneWalker())(path)))
     reading = embedder.reading(alignment)
     names, people, sources = zip(*found, strict=True) if found else ((), (), ())
     return _embed_all(

@@ -44,11 +44,12 @@ class Survey:
             return self, []
         if include_training_people:
             count = len(self.seen)
-            return self, [f"the model was trained on {count} of these people, which raises scores"]
+            return self, [f"the model was trained on {count} of these people, so it scores high"]
         rows = [row for row, walk in enumerate(self.walks) if walk.person not in self.seen]
         left_out = (
-            f"{len(self.seen)} people whom the model was trained on ({name_some(sorted(self.seen))})"
-            "; to score them anyway, pass --include-training-people"
+            f"{len(self.seen)} people whom the model was trained on "
+            f"({name_some(sorted(self.seen))}); to score them anyway, pass "
+            "--include-training-people"
         )
         rest = replace(
             self, kept=[self.kept[row] for row in rows], embeddings=self.embeddings[rows]

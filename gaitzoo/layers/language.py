@@ -12,11 +12,11 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 from gaitzoo.errors import WeightsError, explain_hub_error
+from gaitzoo.layers.language_loading import load_without_word_table, nearest_words
 from gaitzoo.layers.padding import take_frames
 
 #: Widths that let these models be sized on the meta device with no download.
 _KNOWN_WIDTHS = {"Qwen/Qwen3-Embedding-0.6B": 1024, "Qwen/Qwen3-Embedding-4B": 2560}
-_WORD_TABLES = ("embed_tokens.weight", "wte.weight")
 _FILES = ["*.json", "*.safetensors", "merges.txt", "tokenizer.model"]
 
 
@@ -60,7 +60,7 @@ class LanguageBranch(nn.Module):
         device = torch.get_default_device()
         try:
             with torch.device("cpu"):
-                model = _load_without_word_table(self.folder(), self.dtype)
+                model = load_without_word_table(self.folder(), self.dtype)
         except Exception as error:  # The Hub's client passes on its HTTP library's own errors.
             raise WeightsError(
                 f"cannot load the language model {self.name!r} ({explain_hub_error(error)}). "
@@ -88,22 +88,9 @@ class LanguageBranch(nn.Module):
         self.revision = folder.name
         return folder
 
-    @torch.no_grad()
     def nearest_words(self, tokens: Tensor) -> list[str]:
         """Name the word whose embedding is nearest, by cosine, to each of ``[N, width]``."""
-        from safetensors import safe_open
-        from transformers import AutoTokenizer
-
-        folder = self.folder()
-        words = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        for path in sorted(folder.glob("*.safetensors")):
-            with safe_open(path, "pt") as file:
-                keys = file.keys()
-                for key in (key for key in keys if key.endswith(_WORD_TABLES)):
-                    table = F.normalize(file.get_tensor(key)[: len(words)].float(), dim=-1)
-                    nearest = (tokens.float().cpu() @ table.T).argmax(1)
-                    return [str(words.decode([index])) for index in nearest.tolist()]
-        raise WeightsError(f"{self.name} has no word table")
+        return nearest_words(self.folder(), tokens)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -113,6 +100,8 @@ class LanguageBranch(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         """``[B, T, width]`` -> hidden states. No frame sees a later one, so none sees padding."""
+        if self.model is None and tokens.is_meta:  # Only being sized.
+            return tokens
         if torch.is_grad_enabled() and any(p.requires_grad for p in self.model.parameters()):
             self.trained = True  # Unfrozen by hand counts too, or saving would lose the training.
         limit = getattr(self.model.config, "max_position_embeddings", None)
@@ -149,35 +138,6 @@ def _checkpointed_forward(layer: nn.Module, *args: Any, **kwargs: Any) -> Any:
 def _twice_differentiable() -> AbstractContextManager[Any]:
     """Fused attention kernels have no second derivative."""
     return sdpa_kernel(SDPBackend.MATH) if torch.is_grad_enabled() else nullcontext()
-
-
-def _load_without_word_table(folder: Path, dtype: torch.dtype) -> Any:
-    import transformers
-
-    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-    if not causal or type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING:
-        raise ValueError(f"{config.model_type} is not a causal model, so it would read padding")
-    family: Any = transformers.MODEL_MAPPING[type(config)]
-
-    def without_table(self: Any, config: Any) -> None:
-        family.__init__(self, config)
-        self.set_input_embeddings(None)
-
-    # transformers builds on the meta device, so the dropped table is never allocated.
-    members = {
-        "__init__": without_table,
-        "__module__": family.__module__,
-        "_keys_to_ignore_on_load_unexpected": ["embed_tokens", "lm_head", "wte"],
-    }
-    headless: Any = type(family.__name__, (family,), members)
-    model, report = headless.from_pretrained(
-        folder, dtype=dtype, use_safetensors=True, output_loading_info=True
-    )
-    if missing := sorted(report["missing_keys"]):
-        raise ValueError(f"its files lack {len(missing)} tensors, such as {missing[0]}")
-    model.__class__ = family  # The importable class, so that the model pickles.
-    return model
 
 
 def _omit_frozen_weights(

@@ -20,6 +20,7 @@ from gaitzoo.models.stock import evaluating, own_attributes
 from gaitzoo.progress import progress_bar
 from gaitzoo.provenance import Provenance
 from gaitzoo.runtime.engine import Engine, Precision
+from gaitzoo.runtime.footage import OneWalker
 from gaitzoo.runtime.known import Known
 from gaitzoo.runtime.onnx.session import OnnxModel
 from gaitzoo.runtime.snapshot import snapshot
@@ -65,7 +66,7 @@ class Embedder:
             return self.embed_aligned(aligned, len(dataset), progress)
         sources = split_clips(clips, reading.channels)
         total = len(sources) if isinstance(sources, Sized) else None
-        return self.embed_aligned(map(reading.read, sources), total, progress)
+        return self.embed_aligned(map(reading.read, map(OneWalker(), sources)), total, progress)
 
     def stream(self, last: int | None = None) -> Stream:
         """Follow one walker whose masks come one by one; with ``last``, only so many count."""
@@ -156,7 +157,8 @@ def embed(
 
     Args:
         model, precision: as for ``Embedder``.
-        clips: whatever ``read_clip`` takes, alone or in any iterable; or a ``GaitDataset``.
+        clips: whatever ``read_clip`` takes, alone or in any iterable; or a ``GaitDataset``. A track
+            is a clip too, and so is a video of one walker.
         alignment: as for ``read_clip``. The default suits the model's weights.
         progress: show a bar; the default is yes on a terminal.
     """

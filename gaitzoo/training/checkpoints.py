@@ -27,7 +27,7 @@ from gaitzoo.files import (
 )
 from gaitzoo.models.registry import VARIANTS
 from gaitzoo.training.optimiser import matches, trainable
-from gaitzoo.training.recipe import Recipe
+from gaitzoo.training.recipe import RENAMED, Recipe
 from gaitzoo.zoo.folder import CONFIG, TENSORS
 
 FORMAT_VERSION = 2
@@ -39,7 +39,7 @@ def check_unfinished(folder: Path) -> None:
     if (folder / CONFIG).exists():
         raise TrainingError(
             f"{folder} holds a finished model; choose a new --out, and to train it further "
-            f"pass local-dir:{folder} as the model"
+            f"pass that folder as the model"
         )
     others = [path.name for path in folder.glob("*") if not path.name.startswith(".")]
     if others and RUN not in others:
@@ -83,8 +83,9 @@ def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
     variant = VARIANTS.get(stored.get("model") or "")
     added = variant.config.format_1_options(options) if variant else {}
     return (
-        stored
-        | {"validation seed": stored.get("seed", 0), "added options": added}
+        {RENAMED.get(name, name): value for name, value in stored.items()}
+        # A run that is under way has its temperatures already.
+        | {"temperature": 0.0, "validation seed": stored.get("seed", 0), "added options": added}
         | {f"model.{name}": value for name, value in added.items()}
     )
 
@@ -184,6 +185,6 @@ def _format_1_order(model: nn.Module, recipe: Recipe) -> list[str]:
     """Format 1 numbers the parameters, grouped by the recipe's two patterns alone."""
     groups: dict[tuple[bool, bool], list[str]] = {}
     for name in trainable(model):
-        kind = matches(recipe.no_decay, name), matches(recipe.slow, name)
+        kind = matches(recipe.no_decay, name), matches(recipe.low_lr, name)
         groups.setdefault(kind, []).append(name)
     return [name for names in groups.values() for name in names]

@@ -164,7 +164,9 @@ class Trainer:
             self._check_health(figures)
         if self.run.recipe.clip_grad:
             nn.utils.clip_grads_with_norm_(learning, self.run.recipe.clip_grad, norm)
-        self.scaler.step(self.optimiser)
+        # Only Muon multiplies matrices, and bfloat16 is exact enough for it.
+        with torch.autocast(self.run.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
+            self.scaler.step(self.optimiser)
         self.scaler.update()
         self.step += 1
         return figures | {"lr": rate}
@@ -233,4 +235,5 @@ def _set_up(model: GaitModel, run: Run) -> None:
     if run.execution.grad_checkpointing:
         model.set_grad_checkpointing()
     if run.execution.compile:
-        model.compile()
+        for child in model.children():  # Objectives may call these without the model's forward.
+            child.compile()

@@ -1,4 +1,4 @@
-"""Muon (Jordan et al., 2024) in float32. torch's and timm's use bfloat16, which many CPUs lack."""
+"""Muon (Jordan et al., 2024). torch's and timm's always use bfloat16, which many CPUs lack."""
 
 from typing import Any
 

@@ -29,16 +29,16 @@ def create_optimiser(model: nn.Module, recipe: Recipe, *others: nn.Module) -> Op
     groups: dict[tuple[bool, ...], dict[str, Any]] = {}
     for name, parameter in trainable(model, *others).items():
         spared = name in exempt or matches(recipe.no_decay, name)
-        slow = matches(recipe.slow, name)
+        low = matches(recipe.low_lr, name)
         matrix = name.startswith("stages.") and name.endswith("weight") and parameter.ndim > 1
         settings: dict[str, Any] = {
             "params": [],
             "weight_decay": 0.0 if spared else recipe.weight_decay,
-            "lr": recipe.lr * (recipe.slow_factor if slow else 1),
+            "lr": recipe.lr * (recipe.low_lr_factor if low else 1),
         }
         if kind == MUON:  # What is no matrix of a stage goes to AdamW, which needs a lower rate.
             settings |= {"orthogonal": matrix, "lr": settings["lr"] / (1 if matrix else 3)}
-        key = spared, slow, matrix and kind == MUON
+        key = spared, low, matrix and kind == MUON
         groups.setdefault(key, settings)["params"].append(parameter)
     if kind == MUON:
         return Muon(list(groups.values()), recipe.lr)

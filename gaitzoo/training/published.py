@@ -76,7 +76,7 @@ RECIPES = {
             **_COSINE,
             "weight_decay": 0.02,
             "lr_every": 1000,
-            "slow": r"^stages\.[012]\.|^head\.",
+            "low_lr": r"^stages\.[012]\.|^head\.",
             "no_decay": r"^stages\.[37]\.|\.norm[12]\.",
         },
         {
@@ -123,6 +123,8 @@ RECIPES = {
             "no_decay": NORMS_AND_BIASES,
             "warmup_steps": 2000,
             "clip_grad": 5,
+            # At the paper's 64, random attention is one-hot and passes on almost no gradient.
+            "temperature": 5,
             "swapped_pivot": False,
         },
         {

@@ -15,6 +15,8 @@ Size = Annotated[int, Field(ge=1, le=4096)]
 Amount = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
+#: Fields as version 0.1 and its runs name them.
+RENAMED = {"slow": "low_lr", "slow_factor": "low_lr_factor"}
 #: Settings counted in steps, which stretch with the run unless they are given as well.
 _TIMED = ("warmup_steps", "cosine_steps", "ctl_start")
 
@@ -41,8 +43,8 @@ class Recipe(Settings):
     lr: Annotated[float, Field(gt=0)] = 0.1
     weight_decay: Amount = 5e-4
     no_decay: str = ""
-    slow: str = ""
-    slow_factor: Amount = 0.1
+    low_lr: str = ""
+    low_lr_factor: Amount = 0.1
     clip_grad: Amount = 0.0
 
     schedule: Literal["step", "cosine", "linear"] = "step"
@@ -66,7 +68,7 @@ class Recipe(Settings):
     def __post_init__(self) -> None:
         if isinstance(self.frames, tuple) and self.frames[0] > self.frames[1]:
             raise ValueError("frames must be a number or [fewest, most]")
-        for pattern in (self.no_decay, self.slow):
+        for pattern in (self.no_decay, self.low_lr):
             try:
                 re.compile(pattern)
             except re.error as error:
@@ -74,6 +76,7 @@ class Recipe(Settings):
 
     def with_options(self, /, **options: Any) -> Self:
         """Return a copy with these fields changed. New ``steps`` stretch the schedule to fit."""
+        options = {RENAMED.get(name, name): value for name, value in options.items()}
         ratio = super().with_options(**options).steps / self.steps
         stretched: dict[str, Any] = {
             name: getattr(self, name) and round(getattr(self, name) * ratio) for name in _TIMED

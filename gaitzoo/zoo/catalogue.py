@@ -5,8 +5,9 @@ from fnmatch import fnmatchcase
 
 import torch
 
-from gaitzoo.models import GaitModel, SilLang
+from gaitzoo.models import GaitModel
 from gaitzoo.models.registry import VARIANTS, find_variant
+from gaitzoo.provenance import Provenance
 from gaitzoo.zoo.folder import CONFIG, read_config
 from gaitzoo.zoo.table import BUNDLED, BUNDLED_BY_TAG, WEIGHTS
 from gaitzoo.zoo.tensors import on_meta_device
@@ -36,9 +37,11 @@ class ModelSummary:
     weights: str | None
     licence: str | None
     reported_rank1: float | None
+    scores: dict[str, float]
 
     def cells(self) -> dict[str, str]:
         """Return the row as text, by column heading."""
+        measured = (self.scores.get(f"CASIA-B {task} Rank-1") for task in ("NM", "BG", "CL"))
         return {
             "Name": self.name,
             "Params (M)": f"{self.parameters / 1e6:.1f}",
@@ -48,13 +51,14 @@ class ModelSummary:
             "Weights": self.weights or "-",
             "Licence": self.licence or "-",
             "Reported Rank-1": f"{self.reported_rank1 or '-'}",
+            "CASIA-B NM/BG/CL": "/".join(f"{score:.1f}" for score in measured if score) or "-",
         }
 
 
 def describe(name: str) -> ModelSummary:
     """Measure a model on the meta device, which needs no memory and no download."""
     variant = find_variant(name.partition(".")[0])
-    weights, licence = _weights_of(variant.name)
+    weights, provenance = _weights_of(variant.name)
     model = on_meta_device(variant, variant.config)
     return ModelSummary(
         name=name,
@@ -63,18 +67,19 @@ def describe(name: str) -> ModelSummary:
         input_size=model.input_size,
         embedding_shape=model.embedding_shape,
         weights=weights,
-        licence=licence,
+        licence=provenance.licence,
         reported_rank1=variant.reported,
+        scores=dict(provenance.scores),
     )
 
 
-def _weights_of(architecture: str) -> tuple[str | None, str | None]:
-    """Say where its default weights are, and under what licence."""
+def _weights_of(architecture: str) -> tuple[str | None, Provenance]:
+    """Say where its default weights are, and what is known of them."""
     if architecture in BUNDLED:
-        return "in the package", read_config(BUNDLED[architecture] / CONFIG)[2].licence
+        return "in the package", read_config(BUNDLED[architecture] / CONFIG)[2]
     if entry := WEIGHTS.get(architecture):
-        return entry.repository, entry.provenance.licence
-    return None, None
+        return entry.repository, entry.provenance
+    return None, Provenance()
 
 
 _GMACS: dict[str, float] = {}
@@ -86,8 +91,6 @@ def _gmacs_per_frame(model: GaitModel) -> float:
 
     architecture = repr(model.config.with_options(num_classes=0))
     if architecture not in _GMACS:
-        if isinstance(model, SilLang):
-            model.language = torch.nn.Identity()  # type: ignore[assignment]
         with torch.no_grad(), FlopCounterMode(display=False) as counter:
             model.eval()(torch.empty(1, _FRAMES, *model.frame_shape, device="meta"))
         _GMACS[architecture] = counter.get_total_flops() / 2e9 / _FRAMES

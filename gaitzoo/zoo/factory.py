@@ -45,7 +45,7 @@ def create_model(
     """Build a model on the CPU. With weights it comes back in evaluation mode.
 
     Args:
-        name: an architecture from ``list_models``; or weights, as ``"gat_nano.synth"``,
+        name: an architecture from ``list_models``; or weights, as ``"gat_micro.synth"``,
             ``"hf-hub:org/name@revision"``, ``"local-dir:folder"`` or a model folder's path.
         pretrained: load weights. The default is no for an architecture, and yes for the rest.
         checkpoint_path: load this OpenGait, GLGait or gaitzoo state dict, with its own classes.

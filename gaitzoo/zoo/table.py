@@ -6,7 +6,9 @@ from pathlib import Path
 from gaitzoo.provenance import Provenance
 
 #: Model folders inside the package, by architecture. A folder's name is ``<architecture>.<tag>``.
-BUNDLED = {"gat_nano": Path(__file__).parent / "bundled" / "gat_nano.synth"}
+BUNDLED = {
+    name: Path(__file__).parent / "bundled" / f"{name}.synth" for name in ("gat_micro", "gat_nano")
+}
 BUNDLED_BY_TAG = {path.name: path for path in BUNDLED.values()}
 
 ACADEMIC_ONLY = "academic use only"

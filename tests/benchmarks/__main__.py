@@ -17,7 +17,7 @@ from tests.benchmarks import inputs, worker
 from tests.walkers import write_people
 
 PLAIN = "tests.benchmarks.plain:peer"
-JOBS = ["inference", "memory", "language", "export", "training", "prepare", "score"]
+JOBS = ["inference", "bfloat16", "memory", "language", "export", "training", "prepare", "score"]
 
 
 @dataclass
@@ -44,19 +44,28 @@ class Benchmark:
     def inference(self):
         for name in self.args.models:
             for case in self.args.cases:
-                sides = ["baseline", "forward", "embed", "command"]
-                base, forward, embed, command = self.in_turn("inference", sides, name, case)
+                sides = ["baseline", "forward", "embed", "Embedder", "command"]
+                base, forward, embed, embedder, command = self.in_turn(
+                    "inference", sides, name, case
+                )
                 yield {
                     **self.heading(name),
                     "Frames": case,
                     "Its time": base,
                     "model(clips)": base.ratio(forward),
                     "embed": base.ratio(embed),
+                    "Embedder": base.ratio(embedder),
                     "Command": base.ratio(command, "cold"),
                     "Its MB": round(base.megabytes),
                     "embed MB": round(embed.megabytes),
                     "Difference": base.error(embed),
                 }
+
+    def bfloat16(self):
+        """Against the float32 baseline. It is slow on a processor without the instructions."""
+        for name in self.args.models:
+            base, low = self.in_turn("inference", ["baseline", "bfloat16"], name, "30")
+            yield {**self.heading(name), "bfloat16": base.ratio(low), "Difference": base.error(low)}
 
     def memory(self):
         for name in self.args.models:
@@ -79,6 +88,7 @@ class Benchmark:
 
     def export(self):
         import gaitzoo
+        from gaitzoo.runtime.onnx.export import calibration_clips
         from gaitzoo.runtime.onnx.quantisation import quantise
 
         for name in self.headline_models():
@@ -89,8 +99,7 @@ class Benchmark:
             )
             gaitzoo.export_onnx(model, exported)
             # Without export's check, which a random GaT fails in int8; the table shows its error.
-            clips = [gaitzoo.read_clip(path) for path in inputs.clip_files("mixed")]
-            quantise(exported, quantised, clips, model.input_size)
+            quantise(exported, quantised, calibration_clips(inputs.clip_files("mixed"), model))
             for case in self.args.cases:
                 base, exact, int8 = self.in_turn(
                     "inference", ["baseline", "onnx", "int8"], name, case
@@ -145,11 +154,12 @@ class Benchmark:
 
     def in_turn(self, job, sides, name, case):
         """Run each side once a round. A short job is also called again, warm, in its process."""
-        long = job == "inference" and case != "30"
+        small = name in ("gat_nano", "gat_micro")
+        long = job == "inference" and case != "30" and not small
         peer = self.peer_for("model" if name else job, name)
         if job == "inference":
             inputs.clip_files(case)
-        calls = 1 if long or job == "prepare" else 2 if job == "training" else 4
+        calls = 1 if long or job == "prepare" else 2 if job == "training" else 20 if small else 4
         timings = [Timing() for _ in sides]
         result = inputs.folder() / "result.npy"
         for _ in range(self.args.long_rounds if long else self.args.rounds):
@@ -214,7 +224,7 @@ def main():
     parser.add_argument("--peer", default=PLAIN, metavar="MODULE:FUNCTION", help="see plain.py")
     parser.add_argument("--jobs", nargs="+", default=JOBS, choices=JOBS)
     parser.add_argument("--models", nargs="+", default=inputs.MODELS)
-    parser.add_argument("--cases", nargs="+", default=["30", "mixed", "720"], choices=inputs.CASES)
+    parser.add_argument("--cases", nargs="+", default=["30", "60-100", "720"], choices=inputs.CASES)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--long-rounds", type=int, default=1, help="for the cases beyond 30 frames")
     parser.add_argument("--masks", help="a tree of mask folders for prepare; the default is drawn")

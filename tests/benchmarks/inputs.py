@@ -13,13 +13,21 @@ MODELS = [
     "glgait_l_gait3d",
     "swingait_gait3d",
     "gat_gait3d",
+    "gat_micro",
+    "gat_nano",
     "sillang_p3d_gait3d",
     "gaitset_casiab",
     "gaitpart_casiab",
     "gaitgl_casiab",
 ]
 #: The clip lengths of each case.
-CASES = {"30": [30], "mixed": [20, 47, 113, 300], "720": [720], "7200": [7200]}
+CASES = {
+    "30": [30],
+    "60-100": [60, 80, 100],
+    "mixed": [20, 47, 113, 300],
+    "720": [720],
+    "7200": [7200],
+}
 #: Where the processes of one benchmark keep their files.
 FOLDER_VARIABLE = "GAITZOO_BENCHMARK_FOLDER"
 

@@ -10,6 +10,7 @@ import re
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -48,33 +49,43 @@ def inference(side, name, case, peer, device):
         )
     if side == "language":
         return torch.no_grad()(lambda: model.language(model.tokenizer(clips[0][None].to(device))))
-    from gaitzoo import embed
+    import gaitzoo
 
-    return lambda: embed(model, clips)
+    if side in ("Embedder", "bfloat16"):
+        model = gaitzoo.Embedder(model, "bfloat16" if side == "bfloat16" else None)
+    return lambda: gaitzoo.embed(model, clips)
 
 
 def training(side, name, case, peer, device):
-    from gaitzoo.losses import PartCrossEntropy, TripletLoss
-
-    people, each = map(int, case.split("x"))
-    model = load(side, name, peer).to(device).train()
+    model = load(side, name, peer).to(device)
     if side == "checkpointed":
         model.set_grad_checkpointing()
-    frames = torch.from_numpy(np.load(inputs.folder() / "clip-720.npy")).to(device) / 255
-    clips = torch.stack([frames[5 * index : 5 * index + 30] for index in range(people * each)])
+    walk = torch.from_numpy(np.load(inputs.folder() / "clip-720.npy"))
+    people, each = map(int, case.split("x"))
+    return training_step(model, walk, people, each, torch.device(device), side != "baseline")
+
+
+def training_step(model, walk, people, each, device, ours):
+    """Return a function that takes one step on clips of 30 frames, as ``gaitzoo train`` would."""
+    from gaitzoo.losses import PartCrossEntropy, TripletLoss
+    from gaitzoo.runtime import fast_training
+
+    starts = range(0, 5 * people * each, 5)
+    clips = torch.stack([walk[start : start + 30] for start in starts]).to(device) / 255
     labels = torch.arange(people, device=device).repeat_interleave(each)
-    optimiser = torch.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9)
+    optimiser = torch.optim.SGD(model.train().parameters(), lr=1e-4, momentum=0.9)
 
     def step():
-        embeddings = model(clips)
-        loss = TripletLoss()(embeddings, labels) + PartCrossEntropy()(
-            model.classify(embeddings), labels
-        )
-        optimiser.zero_grad()
-        with torch.autocast(device, enabled=False):
+        with fast_training(model) if ours else nullcontext():
+            with torch.autocast(device.type, torch.float16, device.type == "cuda"):
+                embeddings = model(clips)
+                logits = model.classify(embeddings)
+            loss = TripletLoss()(embeddings.float(), labels) + PartCrossEntropy()(
+                logits.float(), labels
+            )
+            optimiser.zero_grad()
             loss.backward()
         optimiser.step()
-        torch.clear_autocast_cache()
         return loss.detach()
 
     return step
@@ -126,7 +137,7 @@ def main(job, side, name, case, peer, device, calls, result):
     seconds, ended = [], []
     for _ in range(int(calls)):
         start = time.perf_counter()
-        with torch.autocast(device, torch.float16, enabled=device == "cuda"):
+        with torch.autocast(device, torch.float16, enabled=device == "cuda" and job == "inference"):
             output = call().float().cpu()
         seconds.append(time.perf_counter() - start)
         ended.append(time.time())

@@ -31,7 +31,6 @@ def test_a_batch_holds_each_persons_own_frames_and_traits(crowd):
     source = batches(crowd, flip=0, steps=10)
     batch = source[3]
     assert batch.clips.shape == (8, 4, 64, 48)
-    assert source[9].clips.shape[1] == 8
     assert batch.clips.equal(batches(crowd, flip=0, steps=10)[3].clips)
     for clip, label in zip(batch.clips, batch.labels, strict=True):
         person = (source.traits == batch.extras["traits"][label]).all(1).nonzero().item()

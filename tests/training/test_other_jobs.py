@@ -63,7 +63,7 @@ def test_an_own_dataset_and_loss_train_on_two_processes(tmp_path):
     (script := tmp_path / "run.py").write_text(
         "import sys; sys.path.insert(0, '.')\n"
         "from tests.training.test_other_jobs import *\n"
-        "train(Jittered(), sys.argv[1], objective=Centres(), steps=3, people=4, validation_people=2)"
+        "train(Jittered(), sys.argv[1], objective=Centres(), people=4, validation_people=2)"
     )
     torchrun(script, tmp_path / "out")
     assert gaitzoo.create_model(tmp_path / "out").provenance.scores

@@ -130,7 +130,7 @@ def test_toml_as_editors_save_it(tmp_path):
         ({"step": 5}, "did you mean steps"),
         ({"lr": -1}, "lr: Input"),
         ({"frames": (9, 3)}, "fewest"),
-        ({"slow": "("}, "regular"),
+        ({"low_lr": "("}, "regular"),
     ],
 )
 def test_bad_settings(options, message):

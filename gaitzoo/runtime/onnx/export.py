@@ -57,7 +57,7 @@ def export_onnx(
 
     _check_exportable(model := unwrap(model))
     model = snapshot(model).eval()
-    clips = None if calibration is None else _calibration_clips(calibration, model)
+    clips = None if calibration is None else calibration_clips(calibration, model)
     graph = _trace(model)
     onnx.helper.set_model_props(graph, {METADATA_KEY: json.dumps(_facts(model, clips is not None))})
     with atomic_file(path) as scratch, TemporaryDirectory() as folder:
@@ -93,7 +93,7 @@ def _check_exportable(model: GaitModel) -> None:
         )
 
 
-def _calibration_clips(given: Iterable[ClipSource], model: GaitModel) -> list[Tensor]:
+def calibration_clips(given: Iterable[ClipSource], model: GaitModel) -> list[Tensor]:
     if not (sources := list(split_clips(given, model.in_chans))):
         raise ValueError("calibration needs at least one clip")
     spaced = sources[:: math.ceil(len(sources) / _MAX_CALIBRATION)]

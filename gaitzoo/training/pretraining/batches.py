@@ -36,24 +36,21 @@ class CrowdBatches(Batches):
         recipe, random = self.recipe, np.random.default_rng([self.seed, step])
         drawn = min(recipe.people + _STRANGERS, recipe.crowd)
         people = random.choice(recipe.crowd, drawn, replace=False)
-        ending = step >= recipe.steps * (1 - recipe.whole_walks)
-        pairs, rows = PAIRS if ending else recipe.frames // 2, []
+        rows = []
         for label in self.own:
-            person, random = (
-                self.crowd[people[label]],
-                np.random.default_rng([self.seed, step, label]),
-            )
+            person = self.crowd[people[label]]
+            random = np.random.default_rng([self.seed, step, label])
             for walk in random.choice(WALKS, recipe.clips, replace=False):
-                rows.append((*self._glimpse(person, walk, pairs, random), label))
+                rows.append((*self._glimpse(person, walk, random), label))
         clips, joints, views, labels = map(np.array, zip(*rows, strict=True))
         extras = {"traits": self.traits[people], "poses": _poses(joints, views) - self.mean_pose}
         return Batch(step, torch.from_numpy(clips), None, torch.from_numpy(labels), extras)
 
     def _glimpse(
-        self, person: np.void, walk: int, pairs: int, random: np.random.Generator
+        self, person: np.void, walk: int, random: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return some pairs of a walk's frames, perhaps mirrored, with their joints and view."""
-        firsts = 2 * np.sort(random.choice(PAIRS, pairs, replace=False))
+        firsts = 2 * np.sort(random.choice(PAIRS, self.recipe.frames // 2, replace=False))
         frames = (firsts[:, None] + [0, 1]).ravel()
         clip, joints = person["clips"][walk, frames], person["joints"][walk, frames]
         shift, view = random.choice([-1, 0, 0, 0, 1]), person["views"][walk]
