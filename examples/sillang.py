@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 import gaitzoo
 from gaitzoo.data import FrameSampler, GaitDataset, PKSampler, pad_clips
-from gaitzoo.training import Objective, Recipe
+from gaitzoo.losses import PartCrossEntropy, TripletLoss
 
 
 def main() -> None:
@@ -42,12 +42,13 @@ def main() -> None:
 
     dataset.frames = FrameSampler(10)
     sampler = PKSampler(dataset.labels, people=6, clips=2, steps=args.steps)
-    objective = Objective(model, Recipe())
+    triplet, cross_entropy = TripletLoss(), PartCrossEntropy()
     optimiser = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=1e-3)
     losses = []
     loader = DataLoader(dataset, batch_sampler=sampler, collate_fn=pad_clips)
-    for step, (clips, _, labels) in enumerate(tqdm(loader)):
-        loss = objective(clips, None, labels, step).total
+    for clips, _, labels in tqdm(loader):
+        embeddings = model(clips)
+        loss = triplet(embeddings, labels) + cross_entropy(model.classify(embeddings), labels)
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()

@@ -63,11 +63,11 @@ def test_full_size_embed_equals_the_plainly_written_model():
 
 @pytest.mark.parametrize("options", [{}, TINY_GAT | {"stem": (32, 32, 32)}], ids=["nano", "paper"])
 def test_gradients_equal_the_plainly_written_model(options):
-    model = scramble(gaitzoo.create_model("gat_nano", **options))
+    model = scramble(gaitzoo.create_model("gat_nano", **options)).double()
     results = []
     for each in (model, plainly(copy.deepcopy(model))):
         each(clips(2, 5)).square().sum().backward()
         results.append(
             torch.cat([p.grad.flatten() for p in each.parameters() if p.grad is not None])
         )
-    assert_near(*results, 1e-2)
+    assert_near(*results, 1e-6)

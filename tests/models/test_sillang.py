@@ -147,7 +147,7 @@ def test_a_language_model_unfrozen_by_hand_is_saved_and_stays_saved(language_mod
 
 
 def test_no_fallback_to_random_weights(hub, language_model, tmp_path):
-    with pytest.raises(WeightsError, match=r"Qwen/Qwen3-Embedding-0\.6B.*language_model='path"):
+    with pytest.raises(WeightsError, match=r"Qwen/Qwen3-Embedding-0\.6B.*pass its folder"):
         gaitzoo.create_model(NAME)
     partial = shutil.copytree(language_model, tmp_path / "partial")
     state = load_file(partial / "model.safetensors")

@@ -31,7 +31,7 @@ def edit(folder, **changes):
 
 
 def test_names_and_options():
-    assert gaitzoo.list_models("gat*") == ["gat_ccgr_mini", "gat_gait3d", "gat_grew", "gat_nano"]
+    assert gaitzoo.list_models("gat_g*") == ["gat_gait3d", "gat_grew"]
     assert "gaitbase_grew" in gaitzoo.list_models(pretrained=True)
     with pytest.raises(ValueError, match="did you mean gat_gait3d"):
         gaitzoo.create_model("GaT_gait3D")
@@ -58,7 +58,7 @@ def test_a_new_class_count_changes_only_the_classifier(saved, classes):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format_version": 2, "surprise": 1}, "newer gaitzoo"),
+        ({"format_version": 99, "surprise": 1}, "newer gaitzoo"),
         ({"format_version": None}, "did not write it"),
         ({"architecture": "gat_nanno"}, "did you mean gat_nano"),
         ({"config": {"width": 16380}}, r"model\.safetensors does not fit.*wrong shape"),
