@@ -31,6 +31,8 @@ def test_the_maps_find_the_subspace_of_discriminant_analysis():
 @pytest.mark.parametrize("labels", [True, False])
 def test_a_nuisance_shrinks_for_other_people(labels):
     (x, owners), (others, _) = walks_by_view(0), walks_by_view(1)
+    if not labels:  # Neighbours stand in for names, so they must mostly be the same person.
+        x = x + 2 * torch.randn(30, 2, 6, generator=torch.Generator().manual_seed(2))[owners]
     maps, _ = whitening.from_people(x, owners, 6) if labels else whitening.from_neighbours(x)
     scores = [
         retrieval(gaitzoo.distance(each[::2], each[1::2]), owners[::2], owners[1::2]).map

@@ -240,7 +240,8 @@ def test_a_failed_enrolment_adds_nothing(gallery, people):
         Gallery(gallery.model).identify(clips(1)[0])
 
 
-def test_format_1_still_opens():
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_format_still_opens(version):
     model = gaitzoo.create_model(f"local-dir:{ROOT / 'tests/stored/model-1'}")
-    gallery = Gallery.load(ROOT / "tests/stored/gallery-1.safetensors", model)
+    gallery = Gallery.load(ROOT / f"tests/stored/gallery-{version}.safetensors", model)
     assert gallery.identify(clips(1, seed=1)[0]).person == "p1"

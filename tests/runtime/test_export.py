@@ -61,5 +61,5 @@ def test_an_inexact_export_is_refused_and_nothing_is_lost(tmp_path):
 
 def test_a_missing_extra_names_its_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(MissingExtraError, match=r'export extra: run pip install "onnx>=' ):
+    with pytest.raises(MissingExtraError, match=r'export extra: run pip install "onnx>='):
         gaitzoo.export_onnx(tiny(), tmp_path / "model.onnx")

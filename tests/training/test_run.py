@@ -207,8 +207,9 @@ def test_nothing_is_overwritten(people, unbroken, tmp_path):
         train(people, tmp_path / "run")
 
 
-def test_a_format_1_checkpoint_resumes(people, tmp_path, caplog):
-    run = shutil.copytree(ROOT / "tests/stored/run-1", tmp_path / "run")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_checkpoint_of_every_format_resumes(version, people, tmp_path, caplog):
+    run = shutil.copytree(ROOT / f"tests/stored/run-{version}", tmp_path / "run")
     stored = load_file(run / "checkpoint.safetensors")
     settings = json.loads((run / "run.json").read_text())
     recipe = Recipe(

@@ -250,8 +250,9 @@ def test_a_tilde_is_home_for_writers_too(tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == ["home"]
 
 
-def test_format_1_still_opens(tmp_path):
-    stored = shutil.copytree(ROOT / "tests/stored/model-1", tmp_path / "model")
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_format_still_opens(version, tmp_path):
+    stored = shutil.copytree(ROOT / f"tests/stored/model-{version}", tmp_path / "model")
     expected = torch.tensor(json.loads((stored / "embedding.json").read_text()))
     assert_near(load(stored)(torch.eye(64).expand(1, 2, -1, -1))[0], expected, 1e-4)
 
