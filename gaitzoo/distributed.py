@@ -82,4 +82,7 @@ def gather_batch(x: Tensor) -> Tensor:
         return x
     from torch.distributed._functional_collectives import all_gather_tensor_autograd, wait_tensor
 
-    return wait_tensor(all_gather_tensor_autograd(x.contiguous(), 0, dist.group.WORLD))  # type: ignore[arg-type]
+    joined = wait_tensor(all_gather_tensor_autograd(x.contiguous(), 0, dist.group.WORLD))  # type: ignore[arg-type]
+    if joined.requires_grad:  # torch 2.11 cannot scatter a strided gradient.
+        joined.register_hook(Tensor.contiguous)
+    return joined

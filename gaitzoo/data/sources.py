@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Union
@@ -89,9 +89,9 @@ def open_frames(source: Any) -> Iterator[Frames]:
     elif first.suffix.lower() in PACKED:
         yield _array_frames(load_packed(first))
     else:
-        with _decoding(first):
-            image = Image.open(first)
-        with image:
+        with ExitStack() as stack:
+            with _decoding(first):
+                image = stack.enter_context(_opened(first))
             yield _image_frames(image, first)
 
 
@@ -185,8 +185,15 @@ def _decoding(name: object, error_type: type[ClipError] = ClipError) -> Iterator
         raise error_type(f"{name} is empty, cut off or not an image ({kind})") from error
 
 
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    # Given a name, Pillow before 13.1 maps the file into memory and scrambles a rotated TIFF.
+    with path.open("rb") as file, Image.open(file) as image:
+        yield image
+
+
 def _read_frame_file(path: Path) -> np.ndarray:
-    with _decoding(path, DamagedFrameError), Image.open(path) as image:
+    with _decoding(path, DamagedFrameError), _opened(path) as image:
         if getattr(image, "is_animated", False) and image.format != "MPO":
             raise ClipError(f"{path} is an animation among single frames; move one or the other")
         return _pixels(image)
