@@ -76,6 +76,9 @@ def convolve(
     if weight.shape[2:] == (1, 1, 1):
         # The same result. oneDNN's backward pass for strided 1x1 kernels corrupts memory.
         x, stride = x[:, :, :: stride[1], :: stride[2]], (1, 1, 1)
+    if weight.shape[2] == 3 and padding[0] == 1 == x.shape[1]:
+        # A lone frame meets only the middle tap. oneDNN's bfloat16 kernel gets this case wrong.
+        weight = weight[:, :, 1:2]
     if weight.shape[2] == 1:
         return from_images(
             F.conv2d(to_images(x), weight[:, :, 0], bias, stride[1:], padding[1:]), x

@@ -3,6 +3,7 @@
 from typing import Any
 
 from gaitzoo.errors import unknown
+from gaitzoo.training.optimiser import MUON
 from gaitzoo.training.recipe import Recipe
 
 
@@ -139,7 +140,19 @@ RECIPES["gat_nano"] = RECIPES["gat_gait3d"].with_options(
     steps=600, warmup_steps=30, people=8, clips=2, frames=16, lr=2e-3, flip=0.5
 )
 RECIPES["gat_micro"] = RECIPES["gat_nano"]
-RECIPES["finetune"] = RECIPES["gat_nano"].with_options(steps=300, lr=2e-4, freeze_batch_norm=True)
+RECIPES["finetune"] = RECIPES["gat_nano"].with_options(
+    steps=1500,
+    warmup_steps=50,
+    people=16,
+    clips=4,
+    frames=8,
+    skip=8,
+    flip=0.1,
+    optimizer=MUON,
+    schedule="linear",
+    margin=1.0,
+    freeze_batch_norm=True,
+)
 
 #: Recipes that no paper gives, or gives only in part.
 OURS = {

@@ -100,7 +100,7 @@ def train(
             given = isinstance(model, nn.Module)
             options = {**(options or {}), **({} if given else job.added_options)}
             model = starting_model(model, pretrained, checkpoint_path, options)
-            name, recipe = _choose_recipe(model, recipe, job)
+            name, recipe = _choose_recipe(model, recipe, job, len(walks))
             job.check(model)
         drawn_by, progress = job.earlier.get("validation seed", 0), job.execution.progress
         walks = walks.read_by(preprocessing_for(model))
@@ -160,12 +160,14 @@ def starting_model(
 
 
 def _choose_recipe(
-    model: GaitModel, recipe: str | Recipe | None, job: Job
+    model: GaitModel, recipe: str | Recipe | None, job: Job, walks: int
 ) -> tuple[str | None, Recipe]:
     if recipe is None:
         loaded = model.provenance.fingerprint is not None  # A warm start leaves layers untrained.
         recipe = "finetune" if loaded else model.name if model.name in RECIPES else "gat_nano"
     name, base = (recipe, find_recipe(recipe)) if isinstance(recipe, str) else (None, recipe)
+    if name == "finetune":  # A long run on a few walks would forget what the weights knew.
+        base = base.with_options(steps=min(base.steps, max(walks // 5, 100)))
     if model.provenance != Provenance():  # It has weights already, from loading or a warm start.
         if job.overrides.get("init_from"):
             raise ValueError("init_from starts a fresh model, and this one has weights already")

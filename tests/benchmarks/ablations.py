@@ -18,6 +18,7 @@ from gaitzoo.evaluation import PROTOCOLS
 from gaitzoo.models import register
 from gaitzoo.models.gat import GaT
 
+STEPS = 300
 SMALL_CNN = {"width": 8, "embed_dim": 64}
 #: A model, its options, and what differs from gat_nano's recipe.
 RUNS = {
@@ -63,7 +64,7 @@ def run(name, data, seed, precision):
             partition=split,
             seed=seed,
             precision=precision,
-            **settings,
+            **{"steps": STEPS} | settings,
         )
         seconds = time.perf_counter() - start
         protocol = dataclasses.replace(PROTOCOLS["casiab"], max_frames=30)

@@ -109,3 +109,13 @@ def test_blocks_compose_in_a_plain_sequential():
     embeddings.square().sum().backward()
     assert embeddings.shape == (2, 4, 5)
     assert all(parameter.grad.any() for parameter in network.parameters())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_clip_of_one_frame(dtype):
+    conv, x = (
+        layers.Conv(1, 16, kernel=(3, 3, 3), norm=None, activation=None),
+        torch.rand(2, 1, 64, 48, 1),
+    )
+    expected = F.conv3d(x.movedim(-1, 1), conv.weight, conv.bias, padding=1).movedim(1, -1)
+    assert_near(conv.to(dtype)(x.to(dtype)).float(), expected, 0.02)

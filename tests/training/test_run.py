@@ -20,6 +20,7 @@ from tests.helpers import (
     tiny_options,
     torchrun,
 )
+from tests.walkers import draw_walk
 
 SMALL = {"steps": 10, "people": 3, "clips": 2, "frames": (2, 4), "device": "cpu"}
 GAT = {**SMALL, "options": TINY_GAT | {"drop_path": 0.3}, "save_every": 5}
@@ -205,6 +206,17 @@ def test_nothing_is_overwritten(people, unbroken, tmp_path):
         pytest.raises(TrainingError, match="another process"),
     ):
         train(people, tmp_path / "run")
+
+
+@pytest.mark.parametrize(("takes", "steps"), [(4, 100), (300, 120)])
+def test_fine_tuning_is_as_long_as_the_data_warrants(takes, steps, tmp_path, monkeypatch):
+    def stop(job, model, recipe, facts):
+        raise InterruptedError(f"{recipe.steps} steps")
+
+    monkeypatch.setattr("gaitzoo.training.job.Job.claim", stop)
+    clip = gaitzoo.read_clip(draw_walk(0, 1))
+    with pytest.raises(Exception, match=f"(^| ){steps} steps"):
+        gaitzoo.train("gat_nano.synth", [(clip, "a"), (clip, "b")] * takes, tmp_path / "run")
 
 
 @pytest.mark.parametrize("version", [1, 2])
