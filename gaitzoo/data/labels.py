@@ -122,7 +122,7 @@ def _match(
 
 def _loose(name: str) -> str:
     """Undo what typing and spreadsheets do to a name: ``007`` may come back as ``7`` or ``7.0``."""
-    parts = unicodedata.normalize("NFC", name).casefold().split("/")
+    parts = unicodedata.normalize("NFKC", name).casefold().split("/")
     return "/".join(re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", part.strip()) for part in parts)
 
 

@@ -34,7 +34,10 @@ class Table:
         wanted = heading.strip().casefold()
         found = [index for index, name in enumerate(self.headings) if name.casefold() == wanted]
         if not found:
-            raise DatasetError(f"{self.name}: {unknown('column', heading, self.headings)}")
+            raise DatasetError(
+                f"{self.name}: {unknown('column', heading, [*filter(None, self.headings)])}. The "
+                "first row must hold the headings"
+            )
         if len(found) > 1:
             raise DatasetError(f"{self.name} has {len(found)} columns named {heading!r}")
         return [row[found[0]] if found[0] < len(row) else "" for row in self.rows]
@@ -90,7 +93,7 @@ def read_table(path: StrPath) -> Table:
         if any(row[len(headings) :]):
             raise DatasetError(
                 f"{path}, line {line}: {len(row)} cells under {len(headings)} headings; is there "
-                "a decimal comma or a name that needs quotes?"
+                "a title above the headings, a decimal comma, or a name that needs quotes?"
             )
     lines, cells = zip(*rows[1:], strict=True)
     return Table(str(path), headings, list(cells), list(lines), delimiter)

@@ -58,7 +58,7 @@ def from_neighbours(embeddings: Tensor) -> tuple[Tensor, float]:
     estimate = sum(ledoit_wolf_shrinkage(part.numpy(), assume_centered=True) for part in parts)
     shrinkage = max(float(estimate) / len(parts), _LEAST_SHRINKAGE)
     scatter = torch.stack([_covariance(step) for step in steps]).mean(0)
-    return _whitening(*torch.linalg.eigh(scatter), shrinkage), shrinkage
+    return _whitening(torch.linalg.eigh(scatter), shrinkage), shrinkage
 
 
 def _candidates(features: Tensor, people: Tensor, dim: int) -> Iterator[tuple[Tensor, float]]:
@@ -69,7 +69,7 @@ def _candidates(features: Tensor, people: Tensor, dim: int) -> Iterator[tuple[Te
     within = _covariance(features - (sums / walks[:, None, None])[owners])
     spectrum, total = torch.linalg.eigh(within), _covariance(features - features.mean(0))
     for shrinkage in _SHRINKAGES:
-        white = _whitening(*spectrum, shrinkage)
+        white = _whitening(spectrum, shrinkage)
         # Keep the directions in which people differ most, and stress the best of those.
         variances, axes = torch.linalg.eigh(white.mT @ total @ white)
         for power in _POWERS:
@@ -80,7 +80,8 @@ def _covariance(deviations: Tensor) -> Tensor:
     return torch.einsum("npc,npd->pcd", deviations, deviations) / len(deviations)
 
 
-def _whitening(variances: Tensor, axes: Tensor, shrinkage: float) -> Tensor:
+def _whitening(spectrum: tuple[Tensor, Tensor], shrinkage: float) -> Tensor:
+    variances, axes = spectrum
     mean = variances.mean(1, keepdim=True).clamp(min=1e-3 * float(variances.mean()))
     return axes * variances.clamp(min=0).lerp(mean, shrinkage)[:, None].rsqrt()
 
