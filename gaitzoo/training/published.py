@@ -141,8 +141,8 @@ RECIPES["gat_nano"] = RECIPES["gat_gait3d"].with_options(
 )
 RECIPES["gat_micro"] = RECIPES["gat_nano"]
 RECIPES["finetune"] = RECIPES["gat_nano"].with_options(
-    steps=1500,
-    warmup_steps=50,
+    steps=1200,
+    warmup_steps=40,
     people=16,
     clips=4,
     frames=8,

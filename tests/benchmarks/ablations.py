@@ -18,6 +18,7 @@ from gaitzoo.evaluation import PROTOCOLS
 from gaitzoo.models import register
 from gaitzoo.models.gat import GaT
 
+#: The small DeepGaitV2's step takes twice as long as GaT's, so it gets half as many.
 STEPS = 300
 SMALL_CNN = {"width": 8, "embed_dim": 64}
 #: A model, its options, and what differs from gat_nano's recipe.
@@ -27,7 +28,7 @@ RUNS = {
     "no RoPE": ("gat_nano", {"rope": False}, {}),
     "no GroupBatchNorm": ("gat_nano", {"stem_norm": "batch"}, {}),
     "no long-range mixer": ("gat_pooled", {}, {}),
-    "DeepGaitV2": ("deepgaitv2_p3d_casiab", SMALL_CNN, {"steps": 200}),
+    "DeepGaitV2": ("deepgaitv2_p3d_casiab", SMALL_CNN, {"steps": STEPS // 2}),
     "DeepGaitV2 with SilLang": (
         "sillang_p3d_sustech1k",
         {
@@ -35,7 +36,7 @@ RUNS = {
             "embed_dim": 64,
             "language_model": "HuggingFaceTB/SmolLM2-135M-Instruct",
         },
-        {"steps": 200},
+        {"steps": STEPS // 2},
     ),
 }
 
