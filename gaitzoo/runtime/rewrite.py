@@ -7,7 +7,7 @@ from torch import nn
 
 from gaitzoo import layers
 from gaitzoo.models.swingait import SwinAttention
-from gaitzoo.runtime import attention, twins
+from gaitzoo.runtime import attention, gpu, twins
 from gaitzoo.runtime.known import Known
 from gaitzoo.runtime.reach import reach_of
 from gaitzoo.runtime.twins import Target
@@ -42,6 +42,8 @@ class Rewriter:
             return twins.FoldedConv
         if self.target.exporting:
             return twins.SummedGroupNorm if cls is nn.GroupNorm and module.affine else None
+        if cls is nn.GroupNorm and not on_cpu:
+            return gpu.HalfGroupNorm
         if cls in (layers.WindowBlock, layers.CosineWindowBlock) and on_cpu:
             return attention.FusedWindowBlock if self._is_usual(module) else None
         if cls is layers.GlobalLocalMixer and on_cpu:

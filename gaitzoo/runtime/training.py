@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from gaitzoo import layers
 from gaitzoo.layers.per_frame import from_images, to_images
 from gaitzoo.runtime.attention import FusedAttention
+from gaitzoo.runtime.gpu import HalfGroupNorm
 from gaitzoo.runtime.known import Known
 
 
@@ -25,7 +26,7 @@ def fast_training(model: nn.Module) -> Iterator[None]:
     faster: dict[type, type] = (
         {layers.Conv: _StackedFramesConv}
         if on_cpu
-        else {layers.DotProductAttention: FusedAttention}
+        else {layers.DotProductAttention: FusedAttention, nn.GroupNorm: HalfGroupNorm}
     )
     faster[layers.RoPE3D] = _ComplexRoPE
     for module in model.modules():

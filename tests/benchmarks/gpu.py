@@ -4,10 +4,11 @@ python -m tests.benchmarks.gpu [--peer MODULE:FUNCTION]
 """
 
 import argparse
-import copy
+import gc
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,15 +25,16 @@ MODELS = ["deepgaitv2_p3d_gait3d", "gat_gait3d", "gaitbase_gait3d", "swingait_ga
 TOLERANCES = {"float32": 5e-3, None: 0.1}
 
 
-def seconds(call, device):
-    """Return a second call's time and peak memory in GB, or Nones if it does not fit."""
+def seconds(calls, device):
+    """Return the last call's time and peak memory in GB, or Nones if one does not fit."""
     on_gpu = device.type == "cuda"
+    gc.collect()
     try:
-        for _ in range(2):
+        for call in calls:
             if on_gpu:
                 torch.cuda.reset_peak_memory_stats()
             start = time.perf_counter()
-            call().cpu()
+            call().flatten()[-1].item()
         return time.perf_counter() - start, on_gpu * torch.cuda.max_memory_allocated() / 1e9
     except torch.OutOfMemoryError:
         return None, None
@@ -52,33 +54,44 @@ def measure(name, baseline, model, device, walk, args):
         row[f"Off the CPU, {precision or 'default'}"] = f"{error:.0e}"
         agrees &= error < tolerance
 
+    # Warmed on other clips, since a test set does not come twice and each new shape costs time.
     lengths = np.random.default_rng(0).lognormal(4.4, 0.6, args.clips).clip(10, len(walk))
-    clips, embedder = [walk[: int(length)] for length in lengths], gaitzoo.Embedder(model)
+    clips = [walk[: int(length)] for length in lengths]
+    sets = clips[: len(clips) // 10 + 1], clips[len(clips) // 10 :]
 
     @torch.no_grad()
-    def one_by_one():
+    def one_by_one(clips):
         with torch.autocast(device.type, torch.float16, device.type == "cuda"):
             return torch.cat([baseline(clip[None].to(device) / 255) for clip in clips])
 
-    row["embed"] = ratio(
-        seconds(one_by_one, device)[0], seconds(lambda: embedder(clips), device)[0]
+    theirs, ours = (
+        seconds([partial(embed, clips) for clips in sets], device)[0]
+        for embed in (one_by_one, gaitzoo.Embedder(model))
     )
+    row |= {
+        "Frames a second": f"{sum(map(len, sets[1])) / ours:,.0f}",
+        "embed": ratio(theirs, ours),
+    }
+    row |= {"Training step": "-", "Our step": "-"}
     if model.num_classes:
-        steps = [
-            seconds(worker.training_step(each, walk, args.people, 4, device, ours), device)
-            for each, ours in ((baseline, False), (copy.deepcopy(model), True))
-        ]
-        row["Training step"] = ratio(steps[0][0], steps[1][0])
-        row["Our step, GB"] = f"{steps[1][1]:.0f}" if steps[1][0] else "out of memory"
-    return {"Training step": "-", "Our step, GB": "-"} | row, agrees
+        for child in model.children() if args.compile else ():
+            child.compile()
+        (theirs, _), (ours, memory) = (
+            seconds([worker.training_step(each, walk, args.people, 4, device, fast)] * 4, device)
+            for each, fast in ((baseline, False), (model, True))
+        )
+        row["Training step"] = ratio(theirs, ours)
+        row["Our step"] = f"{1000 * ours:.0f} ms, {memory:.0f} GB" if ours else "out of memory"
+    return row, agrees
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", help="see plain.py; the default is plainly written PyTorch")
     parser.add_argument("--models", nargs="+", default=MODELS)
-    parser.add_argument("--clips", type=int, default=100, help="of mixed lengths, to embed")
-    parser.add_argument("--people", type=int, default=32, help="in a training step, 4 clips each")
+    parser.add_argument("--clips", type=int, default=500, help="of mixed lengths, to embed")
+    parser.add_argument("--people", type=int, default=8, help="in a training step, 4 clips each")
+    parser.add_argument("--compile", action="store_true", help="our training step; takes longer")
     parser.add_argument("--device", default="cuda")
     args = parser.parse_args()
     device = best_device(args.device)
@@ -90,9 +103,8 @@ def main():
             baseline = peer or plain.load(name, checkpoint)
             model = gaitzoo.create_model(name, checkpoint_path=checkpoint)
         row, agrees = measure(name, baseline, model, device, walk, args)
-        rows.append(
-            {"Model": name, "Against": "peer" if peer else "plain"} | dict(sorted(row.items()))
-        )
+        rows.append({"Model": name, "Against": "peer" if peer else "plain"} | row)
+        print(*rows[-1].values(), file=sys.stderr)
         wrong += [name] * (not agrees)
     print(torch.cuda.get_device_name() if device.type == "cuda" else "CPU", torch.__version__)
     print(to_markdown(rows))

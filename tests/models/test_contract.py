@@ -291,4 +291,6 @@ def test_cuda_agrees_with_the_cpu(model, monkeypatch):
     walks = [clips(1, frames, seed=frames)[0] for frames in (7, 30, 61, 1100)]
     expected = gaitzoo.embed(model, walks)
     assert_near(gaitzoo.embed(model.cuda(), walks, precision="float32").cpu(), expected, 1e-4)
+    assert_near(gaitzoo.embed(model, walks).cpu(), expected, 2e-2)  # In float16, and as a batch.
+    assert_near(gaitzoo.embed(model, walks[:1]).cpu(), expected[:1], 2e-2)
     assert_near(gaitzoo.embed(model, walks).cpu(), expected, 0.05)

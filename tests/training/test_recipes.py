@@ -95,7 +95,7 @@ def test_gaitgl_keeps_its_logit_scale_with_bnneck():
 def test_muon_s_update_is_near_the_polar_factor(shape):
     matrix = torch.randn(shape)
     left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-    scales = left.T @ orthogonal(matrix) @ right.T
+    scales = left.T @ orthogonal(matrix[None])[0] @ right.T
     torch.testing.assert_close(scales, scales.diag().diag(), atol=1e-3, rtol=0)
     assert 0.6 < scales.diag().min() < scales.diag().max() < 1.25
 
