@@ -97,6 +97,7 @@ class Trainer:
             # Another objective may leave any parameter out, which DDP would wait for.
             partial = not isinstance(objective, IdentityObjective)
             self.module = DistributedDataParallel(self.module, find_unused_parameters=partial)
+        self.recomputing = run.execution.grad_checkpointing
         self.health, self.saved_at = Health(), time.monotonic()
 
     def fit(self, source: Batches, validate: Callable[[], dict[str, float]]) -> dict[str, float]:
@@ -147,9 +148,6 @@ class Trainer:
             yield record
 
     def _update(self, batch: Batch) -> dict[str, float]:
-        # Seeded afresh each step, so that a resumed run draws what an unbroken one would.
-        random = np.random.default_rng([self.run.seed, self.step, distributed.rank()])
-        torch.manual_seed(int(random.integers(2**62)))
         rate = self.schedule.set_step(self.step)
         total, terms, embeddings = self._differentiate(batch)
         self.scaler.unscale_(self.optimiser)
@@ -172,6 +170,9 @@ class Trainer:
         return figures | {"lr": rate}
 
     def _differentiate(self, batch: Batch) -> Losses:
+        # Seeded afresh each step, so that a resumed run draws what an unbroken one would.
+        random = np.random.default_rng([self.run.seed, self.step, distributed.rank()])
+        torch.manual_seed(int(random.integers(2**62)))
         self.optimiser.zero_grad()
         device, low = self.run.device, self.dtype != torch.float32
         try:
@@ -179,12 +180,19 @@ class Trainer:
                 with torch.autocast(device.type, self.dtype if low else None, low):
                     losses = self.module(batch)
                 self.scaler.scale(losses.total).backward()
+            return losses
         except torch.OutOfMemoryError as error:
-            raise TrainingError(
-                f"a batch does not fit in {device}'s memory; pass --grad-checkpointing, "
-                "share it among more GPUs with torchrun, or lower --people"
-            ) from error
-        return losses
+            # One rank cannot repeat a step without the others.
+            if self.recomputing or distributed.world_size() > 1:
+                flag = "" if self.recomputing else "pass --grad-checkpointing, "
+                raise TrainingError(
+                    f"a batch does not fit in {device}'s memory; {flag}share it among more GPUs "
+                    "with torchrun, or lower --people"
+                ) from error
+        log.warning("a batch does not fit in %s's memory, so blocks are now recomputed", device)
+        self.recomputing = True
+        self.model.set_grad_checkpointing()
+        return self._differentiate(batch)
 
     def _check_health(self, figures: dict[str, float]) -> None:
         # With loss scaling, an overflowing gradient is routine: the scaler skips that update.

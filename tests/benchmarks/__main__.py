@@ -178,7 +178,7 @@ class Benchmark:
         return timings
 
     def command(self, name, case):
-        folder, half = inputs.folder(), ["--half"] * (self.args.device == "cuda")
+        folder = inputs.folder()
         arguments = [
             *inputs.clip_files(case),
             "--out",
@@ -186,7 +186,7 @@ class Benchmark:
             "--device",
             self.args.device,
         ]
-        run("gaitzoo", "embed", folder / name, *arguments, *half)
+        run("gaitzoo", "embed", folder / name, *arguments)
 
     def peer_for(self, job, name):
         """Use the peer if it has this job, or else the plain baseline. It makes the weights."""

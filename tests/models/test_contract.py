@@ -293,4 +293,3 @@ def test_cuda_agrees_with_the_cpu(model, monkeypatch):
     assert_near(gaitzoo.embed(model.cuda(), walks, precision="float32").cpu(), expected, 1e-4)
     assert_near(gaitzoo.embed(model, walks).cpu(), expected, 2e-2)  # In float16, and as a batch.
     assert_near(gaitzoo.embed(model, walks[:1]).cpu(), expected[:1], 2e-2)
-    assert_near(gaitzoo.embed(model, walks).cpu(), expected, 0.05)

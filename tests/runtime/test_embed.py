@@ -13,6 +13,7 @@ from gaitzoo.errors import ClipError, WeightsError
 from gaitzoo.runtime import Reach, fast_training, reach_of, register_reach
 from gaitzoo.runtime.attention import FusedAttention
 from gaitzoo.runtime.engine import Engine
+from gaitzoo.runtime.gpu import HalfGroupNorm
 from gaitzoo.runtime.twins import FoldedConv
 from tests.helpers import assert_near, clips, scramble, tiny
 from tests.walkers import draw_walk, write_frames
@@ -217,6 +218,18 @@ def test_fused_attention_keeps_one_bias_for_all_clips():
         )
         block(torch.randn(5, 8, 8, 4, 12))
     assert saved == [(1, 2 * 2 * 2, 64, 64)]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_the_gpu_s_group_norm_is_torch_s(dtype):
+    norm, results = scramble(torch.nn.GroupNorm(3, 12)), []
+    images, weights = (torch.randn(2, 5, 12, 8, 6) + 1).to(dtype)
+    for cls, x in ((torch.nn.GroupNorm, images.float()), (HalfGroupNorm, images)):
+        norm.__class__ = cls
+        y = norm(x.requires_grad_())
+        results.append([y, *torch.autograd.grad(y, [x, *norm.parameters()], weights.to(y))])
+    for expected, found in zip(*results, strict=True):
+        assert_near(found.float(), expected, 2 * torch.finfo(dtype).eps)
 
 
 def test_a_long_job_goes_on_past_damage(people, tmp_path):

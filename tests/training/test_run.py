@@ -258,8 +258,22 @@ def test_running_out_of_memory_names_the_ways_out(people, tmp_path, monkeypatch)
         raise torch.OutOfMemoryError
 
     monkeypatch.setattr(loop.IdentityObjective, "forward", overflow)
-    with pytest.raises(TrainingError, match="--grad-checkpointing"):
+    with pytest.raises(TrainingError, match="memory; share it among more GPUs"):
         train(people, tmp_path)
+
+
+def test_a_batch_that_does_not_fit_is_recomputed(people, tmp_path, monkeypatch, unbroken):
+    forward = loop.IdentityObjective.forward
+
+    def tight(self, model, batch):
+        if batch.step >= 3 and not model.stages.grad_checkpointing:
+            torch.rand(1)
+            raise torch.OutOfMemoryError
+        return forward(self, model, batch)
+
+    monkeypatch.setattr(loop.IdentityObjective, "forward", tight)
+    train(people, tmp_path)
+    torch.testing.assert_close(weights(tmp_path), weights(unbroken))
 
 
 def test_damaged_walks_are_skipped_and_listed(people, tmp_path, caplog):
