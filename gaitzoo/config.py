@@ -1,19 +1,17 @@
 """Frozen, validated settings."""
 
 import dataclasses
-from typing import Any, Self, TypeVar, dataclass_transform
+from typing import Any, Self, dataclass_transform
 
 import pydantic
 
 from gaitzoo.errors import explain, unknown
 
-T = TypeVar("T")
-
 
 @dataclass_transform(
     frozen_default=True, kw_only_default=True, field_specifiers=(dataclasses.field,)
 )
-def frozen(cls: type[T]) -> type[T]:
+def frozen[T](cls: type[T]) -> type[T]:
     """Make a frozen dataclass that checks its fields' types and refuses unknown ones."""
     rules = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False)
     return pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=rules)  # type: ignore[return-value]

@@ -4,15 +4,12 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from gaitzoo.errors import RankError
-
-T = TypeVar("T")
 
 
 def world_size() -> int:
@@ -55,7 +52,7 @@ def launched(device: torch.device) -> Iterator[None]:
         time.sleep(0.2)
 
 
-def gather_objects(value: T) -> list[T]:
+def gather_objects[T](value: T) -> list[T]:
     """Return every rank's value, in rank order."""
     values = [value] * world_size()
     if world_size() > 1:

@@ -1,14 +1,11 @@
 """The progress bar of long jobs."""
 
 from collections.abc import Iterable
-from typing import TypeVar
 
 from tqdm import tqdm
 
-T = TypeVar("T")
 
-
-def progress_bar(
+def progress_bar[T](
     items: Iterable[T], job: str, total: int | None, show: bool | None, done: int = 0
 ) -> "tqdm[T]":
     """Wrap ``items`` in a bar. With ``show=None`` it appears on a terminal, after a second."""

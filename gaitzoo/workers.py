@@ -4,12 +4,10 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
-def in_parallel(
+def in_parallel[T](
     function: Callable[..., T], jobs: Iterable[tuple[Any, ...]], workers: int
 ) -> Iterator[T]:
     """Yield ``function(*job)`` for each job, in order. ``workers=-1`` is one process a core."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from gaitzoo.errors import unknown
 from gaitzoo.evaluation.trials import Trials, interval
@@ -12,7 +12,6 @@ from gaitzoo.tables import save_table
 
 CMC_RANKS = 20
 
-T = TypeVar("T")
 Table = Literal["scores", "intervals", "views", "verification", "probes"]
 
 
@@ -145,7 +144,7 @@ class Report:
             csv_text([heading, *([name, *people] for name, people in self.submission.items())]),
         )
 
-    def _table(
+    def _table[T](
         self, cells: Mapping[str, Mapping[str, T]], text: Callable[[T], str]
     ) -> list[dict[str, str]]:
         columns = dict.fromkeys(column for row in cells.values() for column in row)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -27,7 +27,6 @@ from gaitzoo.runtime.snapshot import snapshot
 from gaitzoo.runtime.stream import Stream
 from gaitzoo.zoo.tensors import fingerprint, without_wrappers
 
-T = TypeVar("T")
 Clips = ClipSource | Iterable[ClipSource] | GaitDataset
 
 
@@ -78,7 +77,7 @@ class Embedder:
             return self.preprocessing
         return replace(self.preprocessing, alignment=alignment, area=False)
 
-    def embed_readable(
+    def embed_readable[T](
         self, items: Sequence[T], read: Callable[[T], np.ndarray | None], progress: bool | None
     ) -> tuple[dict[T, int], Tensor]:
         """Embed the items for which ``read`` gives an aligned clip. Also return their lengths."""

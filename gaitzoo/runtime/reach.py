@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import nn
 
@@ -13,7 +13,6 @@ from gaitzoo.models.stock import is_altered
 from gaitzoo.models.swingait import SwinAttention
 from gaitzoo.runtime.known import BATCH_NORMS, IMAGE_LAYERS, TOKEN_LAYERS, Known, children
 
-M = TypeVar("M", bound=nn.Module)
 #: Takes a module, and a function that gives the reach of its children.
 _Rule = Callable[[Any, Callable[[nn.Module], Reach | None]], Reach | None]
 
@@ -21,7 +20,7 @@ _FRAME_BY_FRAME = Reach()
 _USERS: dict[type, Callable[[Any], Reach | None]] = {}
 
 
-def register_reach(cls: type[M], reach: Reach | Callable[[M], Reach | None]) -> None:
+def register_reach[M: nn.Module](cls: type[M], reach: Reach | Callable[[M], Reach | None]) -> None:
     """Say how far modules of exactly this type look along time, so that clips may be cut there.
 
     ``reach`` may be a function of the module, which can ask ``reach_of`` about its children.

@@ -3,17 +3,15 @@
 import copy
 from functools import partial
 from types import CellType, FunctionType, MethodType
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor, nn
 
 from gaitzoo.layers import LanguageBranch
 from gaitzoo.models.stock import own_attributes
 
-M = TypeVar("M", bound=nn.Module)
 
-
-def snapshot(model: M) -> M:
+def snapshot[M: nn.Module](model: M) -> M:
     """Copy a model's modules and tensors, without gradients.
 
     Unlike ``deepcopy``, it points patches and hooks that refer to the model's modules at the

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -23,8 +23,6 @@ from gaitzoo.zoo.hub import open_repository
 from gaitzoo.zoo.tensors import fingerprint
 
 log = logging.getLogger(__name__)
-
-R = TypeVar("R", bound=Recipe)
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ class Job:
                 self.execution = self.execution.with_options(progress=False)
             yield
 
-    def follow(self, recipe: R, name: str | None) -> R:
+    def follow[R: Recipe](self, recipe: R, name: str | None) -> R:
         """Apply the overrides. A run keeps the named recipe as it was when the run began."""
         base = recipe
         if name and self.earlier and self.earlier.get("recipe", name) == name:
