@@ -83,7 +83,7 @@ def write_array(path: StrPath, array: "np.ndarray") -> None:
     # Through memory, since NumPy's own writer can cut a file short without an error.
     np.save(content := io.BytesIO(), array)
     with atomic_file(path) as scratch:
-        scratch.write_bytes(content.getbuffer())
+        scratch.write_bytes(content.getvalue())
 
 
 def write_text(path: StrPath, text: str) -> None:

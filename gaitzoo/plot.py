@@ -116,7 +116,8 @@ def heat_map(
     pictures.imshow(strip, cmap="inferno", alpha=0.85 * strip.sqrt().numpy(), vmin=0, vmax=1)
     pictures.set(yticks=[])
     pictures.set_xticks((torch.arange(len(shown)) + 0.5) * heat.shape[2], shown.tolist())
-    timeline.bar(range(len(heat)), 100 * heat.sum((1, 2)) / heat.sum().clamp(min=1e-30))
+    shares = 100 * heat.sum((1, 2)) / heat.sum().clamp(min=1e-30)
+    timeline.bar(range(len(heat)), shares.tolist())
     timeline.set(xlabel="frame", ylabel="share (%)")
     return figure
 

@@ -26,8 +26,9 @@ def pytest_configure(config):
     config.stash[HUB] = Hub()
     home = tempfile.mkdtemp()
     config.add_cleanup(lambda: shutil.rmtree(home))
-    for name in ("GAITZOO_HUB_ORG", "HF_HUB_OFFLINE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"):
-        os.environ.pop(name, None)
+    for name in list(os.environ):
+        if name.startswith(("GAITZOO_HUB_", "HF_HUB_", "HUGGINGFACE_HUB_")):
+            del os.environ[name]
     os.environ.update(
         HF_ENDPOINT=config.stash[HUB].url,
         HF_HOME=home,
