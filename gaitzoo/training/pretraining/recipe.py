@@ -20,7 +20,7 @@ class PretrainingRecipe(Recipe):
     """docs/pretraining.md explains each field."""
 
     crowd: Annotated[int, Field(ge=4, le=1_000_000)] = 32_000
-    steps: Annotated[Step, Field(ge=1)] = 6000
+    steps: Annotated[Step, Field(ge=1)] = 4500
     people: Annotated[Size, Field(ge=2)] = 64
     clips: Annotated[int, Field(ge=2, le=WALKS)] = 2
     frames: Annotated[int, Field(ge=2, le=2 * PAIRS, multiple_of=2)] = 4
