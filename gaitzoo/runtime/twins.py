@@ -13,7 +13,6 @@ from gaitzoo.layers.conv import convolve
 from gaitzoo.layers.padding import fill_padding, stride_mask
 from gaitzoo.layers.per_frame import from_images, to_images
 from gaitzoo.layers.stack import call
-from gaitzoo.runtime import gpu
 from gaitzoo.runtime.cpu import onednn
 from gaitzoo.runtime.cpu.convolution import Kernel
 from gaitzoo.runtime.known import BATCH_NORMS
@@ -41,12 +40,6 @@ class Target:
         plain_cpu = self.device.type == "cpu" and self.dtype == torch.float32
         return plain_cpu and not self.exporting and onednn.available()
 
-    @property
-    def has_gpu_kernels(self) -> bool:
-        """Say whether those in ``gpu.py`` do."""
-        nvidia = self.device.type == "cuda" and not torch.version.hip
-        return nvidia and self.dtype in gpu.HALF and torch.backends.cudnn.enabled
-
 
 class FoldedConv(layers.Conv):
     """A ``Conv`` with BatchNorm folded into its weights."""
@@ -66,8 +59,6 @@ class FoldedConv(layers.Conv):
             weight = weight.contiguous(memory_format=torch.channels_last_3d)
         self.folded = weight.to(target.dtype), None if bias is None else bias.to(target.dtype)
         self.kernels: dict[bool, Kernel] | None = {} if target.has_kernels else None
-        whole = self.norm is None and self.group is None and self.activation == "relu"
-        self.in_one_kernel = whole and target.has_gpu_kernels and weight.shape[1] % 8 == 0
 
     def forward(
         self, x: Tensor, mask: Tensor | None = None, shortcut: Tensor | None = None
@@ -84,17 +75,9 @@ class FoldedConv(layers.Conv):
         valid: bool,
     ) -> Tensor:
         """``forward``, perhaps with no padding in time. ``shortcut`` is told how many frames."""
-        padding = (0 if valid else self.padding[0], *self.padding[1:])
-        if self.in_one_kernel:
-            frames = (x.shape[1] + 2 * padding[0] - self.kernel[0]) // self.stride[0] + 1
-            added = None if shortcut is None else shortcut(frames)
-            return gpu.convolve_relu(x, *self.folded, self.stride, padding, added)
         bare = shortcut is None and self.norm is None and self.group is None
         fused = bare and self.kernels is not None and self.activation in ("relu", "leaky_relu")
-        if self.kernels is None:
-            y = convolve(x.to(self.folded[0].dtype), *self.folded, self.stride, padding)
-        else:
-            y = self._kernel(self.kernels, fused)(x, valid)
+        y = self._convolve(x, valid, fused)
         if self.group is not None:
             y = self._normalise_groups(y)
         if self.norm is not None:
@@ -105,11 +88,14 @@ class FoldedConv(layers.Conv):
             return y
         return y.relu_() if self.activation == "relu" else getattr(F, self.activation)(y)
 
-    def _kernel(self, kernels: dict[bool, Kernel], fused: bool) -> Kernel:
-        if fused not in kernels:
+    def _convolve(self, x: Tensor, valid: bool, fused: bool) -> Tensor:
+        if self.kernels is None:
+            padding = (0 if valid else self.padding[0], *self.padding[1:])
+            return convolve(x.to(self.folded[0].dtype), *self.folded, self.stride, padding)
+        if fused not in self.kernels:
             activation = self.activation if fused else None
-            kernels[fused] = Kernel(*self.folded, self.stride, self.padding, activation)
-        return kernels[fused]
+            self.kernels[fused] = Kernel(*self.folded, self.stride, self.padding, activation)
+        return self.kernels[fused](x, valid)
 
     def _normalise_groups(self, y: Tensor) -> Tensor:
         assert self.group is not None
