@@ -59,10 +59,11 @@ class Person:
     Attributes:
         id: their track's, or 0 until it has lasted long enough to be one.
         established: they have had a track, so they are waited for when they are hidden.
+        in_group: when they were last within a mask that is too large for one person.
     """
 
     def __init__(self, look: Look, time: float) -> None:
-        self.since = time
+        self.since = self.in_group = time
         self.id, self.established, self.sightings = 0, False, list[Sighting]()
         self.colours, self.seen, self.missed, self.at_edge = look.colours, 0.0, False, False
         self._shelter: np.ndarray | None = None
@@ -89,10 +90,10 @@ class Person:
     def miss(self, shelter: np.ndarray | None) -> None:
         self.missed, self._shelter = True, shelter
 
-    def doubt(self, fuller_than: float) -> None:
-        """Stop trusting the masks whose area is over so much of their squared height."""
+    def doubt(self, bulk: float, fill: float) -> None:
+        """Stop trusting masks with an area over ``bulk``, or ``fill`` times the squared height."""
         for index, sighting in enumerate(self.sightings):
-            if sighting.cutout.pixels.sum() > fuller_than * len(sighting.cutout.pixels) ** 2:
+            if sighting.cutout.pixels.sum() > min(bulk, fill * len(sighting.cutout.pixels) ** 2):
                 self.sightings[index] = sighting._replace(clear=False)
 
     def see(self, frame: Frame, cutout: Cutout, look: Look, alone: bool) -> None:

@@ -35,8 +35,11 @@ class Tracker:
             leaves = person.missed and (person.at_edge or not person.established)
             # A glimpse may have been nobody, and is not waited for long.
             patience = min(PATIENCE, 3 * (person.seen - person.since) + 0.3)
-            if leaves or frame.time - person.seen > patience or frame.size != self._size:
+            absent = frame.time - max(person.seen, person.in_group)
+            if leaves or absent > patience or frame.size != self._size:
                 self._forget(person)
+            elif frame.time - person.seen > patience:
+                self._end_track(person)
             elif person.sightings and frame.time - person.sightings[0].time > LONGEST_TRACK:
                 self._ended.append(self._track(person))
                 person.sightings = []
@@ -63,6 +66,13 @@ class Tracker:
         hidden = [row for row, person in enumerate(people) if person not in owners.values()]
         for row in hidden:
             people[row].miss(boxes[inside[row].argmax()] if (inside[row] > 0.3).any() else None)
+
+        # Were they forgotten, a pair who walk on side by side would pass for one person.
+        for column in np.flatnonzero(merged):
+            group = np.flatnonzero(inside[:, column] > 0.5)
+            if looks[column].bulk > 1.15 * max(expected[row].bulk for row in group):
+                for row in group:
+                    people[row].in_group = frame.time
 
         for column in set(range(len(cutouts))) - owners.keys():
             self._undo_merger(people, column, boxes, looks)
@@ -97,7 +107,7 @@ class Tracker:
                 and parts.sum() > 1
                 and bulks[parts].max() < 0.75 * last.pixels.sum()
             ):
-                person.doubt(fuller_than=1.15 * (bulks / heights**2)[parts].max())
+                person.doubt(1.15 * bulks[parts].max(), 1.15 * (bulks / heights**2)[parts].max())
                 self._end_track(person)
                 person.established = False
 

@@ -67,6 +67,12 @@ def whole_frames(walk):
     return (walk[~walk[..., [0, -1]].any((1, 2)) & walk.any((1, 2))] > 0).astype(np.uint8) * 255
 
 
+def frames_apart(walks, lane):
+    """Count the frames in which one walker is wholly in view and touches no other."""
+    own, others = walks[lane] > 0, np.any([walks[i] for i in range(3) if i != lane], 0)
+    return len(whole_frames(own[~(own & others).any((1, 2))]))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("motions")
@@ -80,7 +86,7 @@ def main():
     for number, walker in enumerate(walkers):
         gallery.add(str(number), [whole_frames(materials(walker, random, lane)) for lane in (0, 1)])
 
-    true_hits = hits = mixed = seconds = 0
+    rows, mixed, seconds = [], 0, 0
     for first in range(0, len(walkers), 3):
         walks = [materials(walkers[first + lane], random, lane) for lane in range(3)]
         with tempfile.TemporaryDirectory() as folder:
@@ -104,12 +110,14 @@ def main():
             mixed += len(set(lanes)) > 1
             answers[np.bincount(lanes).argmax()] = names[track.id].result.ranking[0].person
         for lane, walk in enumerate(walks):
-            true_hits += gallery.identify(whole_frames(walk)).ranking[0].person == str(first + lane)
-            hits += answers.get(lane) == str(first + lane)
-    print(f"Rank-1 among {len(walkers)}, from the true masks: {100 * true_hits / len(walkers):.1f}")
-    print(
-        f"from each person's longest track, where none is a miss: {100 * hits / len(walkers):.1f}"
-    )
+            name, truth = str(first + lane), gallery.identify(whole_frames(walk)).ranking[0].person
+            apart = frames_apart(walks, lane) >= 50
+            rows.append([truth == name, answers.get(lane) == name, lane not in answers, apart])
+    rows = np.array(rows)
+    for who, some in [("in all", rows), ("seen apart for two seconds", rows[rows[:, 3]])]:
+        true, hits, unnamed, _ = 100 * some.mean(0)
+        print(f"{len(some)} people {who}: Rank-1 {true:.1f} from the true masks,", end=" ")
+        print(f"{hits:.1f} from their longest tracks; {unnamed:.1f} % got no name")
     print(f"tracks that hold two people: {mixed}")
     print(f"footage to names: {FRAMES * args.scenes / seconds:.0f} frames a second")
 

@@ -63,6 +63,14 @@ def test_two_who_enter_as_one_shape_are_never_embedded_as_one():
     assert sorted(map(list, found)) == [[0], [1]]
 
 
+def test_two_who_meet_and_walk_on_together_are_never_embedded_as_one():
+    paths = [[(0, 25), (45, 150), (179, 350)], [(0, 110), (45, 168), (179, 368)]]
+    images, _ = film([Actor(0, paths[0]), Actor(1, paths[1], GREEN, top=46)], 180)
+    found = find(images)
+    assert len(found) >= 2
+    assert all(track.frames[track.good].max(initial=0) < 50 for track in found)
+
+
 def test_standing_and_hidden_frames_stay_out():
     path = [(0, 40), (40, 150), (70, 150), (139, 380)]
     bench = slice(105, 180), slice(240, 300)
