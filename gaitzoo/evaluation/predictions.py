@@ -74,7 +74,7 @@ class Outcomes:
                 drawn = type(self)(self.people[rows], self.values[rows], self.scores[rows])
                 samples.append(drawn.metrics())
         return {
-            name: tuple(np.nanpercentile([each[name] for each in samples], [2.5, 97.5]).tolist())
+            name: tuple(np.nanpercentile([each[name] for each in samples], [2.5, 97.5]).tolist())  # type: ignore[misc]
             for name in samples[0]
         }
 

@@ -52,7 +52,7 @@ class Probe:
                 misses = ridge(penalty, inner).predict(x[held]).reshape(y[held].shape) - y[held]
                 errors[index] += shares[held] @ np.square(misses).sum(2)
         weight, bias = np.zeros((x.shape[1], *y.shape[1:])), np.zeros(y.shape[1:])
-        for index in np.unique(best := errors.argmin(0)):
+        for index in np.unique(best := errors.argmin(0)).tolist():
             fitted, chosen = ridge(_PENALTIES[index], slice(None)), best == index
             weight[:, chosen] = fitted.coef_.T.reshape(weight.shape)[:, chosen]
             bias[chosen] = np.reshape(fitted.intercept_, bias.shape)[chosen]

@@ -54,7 +54,7 @@ def threshold(trials: Trials, rate: float, names: list[str]) -> float:
     rate *= _SAFETY
     pairs = np.stack([trials.owners[order], trials.nearest[order]], 1)
     first_seen = np.sort(np.unique(pairs, return_index=True)[1] // 2)
-    wanted = math.ceil(3 * rate * count), min(count // 2, _TAIL), first_seen[:_TAIL][-1] + 1
+    wanted = math.ceil(3 * rate * count), min(count // 2, _TAIL), int(first_seen[:_TAIL][-1]) + 1
     tail = min(max(*wanted, 2), count - 1)
     if distances[0] <= 0.1 * distances[tail]:
         owner, other = pairs[0]

@@ -55,7 +55,7 @@ def _roughen(seen: np.ndarray, height: int, random: Generator, damage: float) ->
     level = np.clip(random.normal(0.6, 0.1) + ragged, 0.1, 0.95)
     masks: np.ndarray = cv2.GaussianBlur(seen.astype(np.float32), (0, 0), blur) > level
     masks = masks.astype(np.uint8) * 255
-    for operation in random.permutation([cv2.MORPH_OPEN, cv2.MORPH_CLOSE]):
+    for operation in random.permutation([cv2.MORPH_OPEN, cv2.MORPH_CLOSE]).tolist():
         if random.random() < 0.4:
             masks = cv2.morphologyEx(masks, operation, np.ones((3, 3), np.uint8))
     return masks

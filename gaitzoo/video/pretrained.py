@@ -207,4 +207,4 @@ def _pasted(logits: np.ndarray, window: np.ndarray, shape: tuple[int, ...]) -> C
         return Cutout(0, 0, np.zeros((0, 0), bool))
     _, labels, facts, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8))
     sizes = facts[:, cv2.CC_STAT_AREA] * (np.arange(len(facts)) > 0)
-    return Cutout.of((sizes > 0.03 * sizes.max())[labels], max(left, 0), max(top, 0))
+    return Cutout.of((sizes > 0.03 * sizes.max())[labels.astype(int)], max(left, 0), max(top, 0))

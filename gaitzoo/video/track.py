@@ -111,7 +111,7 @@ class Track:
         crops = [
             self.sightings[index].cutout.pixels for index in np.flatnonzero(self.good).tolist()
         ]
-        height, width = np.max([crop.shape for crop in crops], 0) + 8
+        height, width = (max(sides) + 8 for sides in zip(*(c.shape for c in crops), strict=True))
         clip = np.zeros((len(crops), max(height, 65), width), np.uint8)
         for frame, crop in zip(clip, crops, strict=True):
             left = (width - crop.shape[1]) // 2

@@ -96,7 +96,7 @@ def _spread(values: np.ndarray, axis: int) -> np.ndarray:
     """Place a three-axis array at ``axis`` in each of three groups of three axes."""
     shape = np.ones((3, 3), int)
     shape[:, axis] = values.shape
-    return values.reshape(shape.ravel()).astype(np.float32 if values.dtype == float else np.int32)
+    return values.reshape(*shape.flat).astype(np.float32 if values.dtype == float else np.int32)
 
 
 def _sparse(sources: np.ndarray, weights: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:

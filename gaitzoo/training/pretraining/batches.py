@@ -35,12 +35,12 @@ class CrowdBatches(Batches):
     def __getitem__(self, step: int) -> Batch:
         recipe, random = self.recipe, np.random.default_rng([self.seed, step])
         drawn = min(recipe.people + _STRANGERS, recipe.crowd)
-        people = random.choice(recipe.crowd, drawn, replace=False)
+        people = random.choice(recipe.crowd, drawn, replace=False).tolist()
         rows = []
         for label in self.own:
             person = self.crowd[people[label]]
             random = np.random.default_rng([self.seed, step, label])
-            for walk in random.choice(WALKS, recipe.clips, replace=False):
+            for walk in random.choice(WALKS, recipe.clips, replace=False).tolist():
                 rows.append((*self._glimpse(person, walk, random), label))
         clips, joints, views, labels = map(np.array, zip(*rows, strict=True))
         extras = {"traits": self.traits[people], "poses": _poses(joints, views) - self.mean_pose}
