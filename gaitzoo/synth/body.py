@@ -1,5 +1,6 @@
 """Adult bodies from anny, and how they follow a pose."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Self
@@ -100,31 +101,23 @@ class Body:
     femininity: float
 
     @classmethod
-    def draw(cls, random: Generator) -> Self:
-        femininity, weight = random.beta(0.3, 0.3), random.beta(2.2, 2.0)
-        phenotype = {
-            "gender": femininity,
-            "weight": weight,
-            "age": random.uniform(0.62, 1),
-            "muscle": random.beta(3, 3),
-            "height": np.clip(random.normal(0.33, 0.09), 0, 1),
-            "proportions": random.beta(2, 2),
-        }
-        shapes = {
-            name: random.normal(0.6 * (2 * weight - 0.8) * rate, 0.2 * rate)
-            for name, rate in _GIRTHS.items()
-        }
-        for name, spread in _SHAPES.items():
-            shapes |= dict.fromkeys(
-                {name.replace("?", side) for side in "lr"}, random.normal(0, spread)
-            )
-        larger_head = random.normal(0.15, 0.2)
-        shapes |= {name: value + larger_head for name, value in shapes.items() if "head" in name}
+    def draw(cls, random: Generator, count: int) -> list[Self]:
+        """Draw several at once, which anny makes in about the time of one."""
+        phenotypes, shapes = zip(*(_draw_build(random) for _ in range(count)), strict=True)
         with torch.no_grad():
-            rest = rig()(phenotype_kwargs=phenotype, local_changes_kwargs=shapes)
+            rest = rig()(phenotype_kwargs=_stack(phenotypes), local_changes_kwargs=_stack(shapes))
         vertices, heads = (
-            rest[key][0].numpy() @ _TO_OUR_AXES for key in ("rest_vertices", "rest_bone_heads")
+            rest[key].numpy() @ _TO_OUR_AXES for key in ("rest_vertices", "rest_bone_heads")
         )
+        return [
+            cls._from_mesh(random, mesh, bones, phenotype["gender"])
+            for mesh, bones, phenotype in zip(vertices, heads, phenotypes, strict=True)
+        ]
+
+    @classmethod
+    def _from_mesh(
+        cls, random: Generator, vertices: np.ndarray, heads: np.ndarray, femininity: float
+    ) -> Self:
         vertices, joints = _stand(vertices, dict(zip(rig().bone_labels, heads, strict=True)))
         vertices, joints = _lower_shoulders(vertices, joints, random.uniform(-0.005, 0.035))
         floor, metres = [0, vertices[:, 1].min(), 0], np.ptp(vertices[:, 1])
@@ -160,6 +153,36 @@ def skin(
     transforms = np.concatenate([turns.mT, moved[:, :, None]], 2).reshape(len(poses), -1, 3)
     blend = (local * weights[..., None]).reshape(len(points), -1)
     return np.tensordot(transforms, blend, (1, 1)).mT, moved
+
+
+def _draw_build(random: Generator) -> tuple[dict[str, float], dict[str, float]]:
+    """Return anny's phenotype and local shapes for one adult."""
+    femininity, weight = random.beta(0.3, 0.3), random.beta(2.2, 2.0)
+    phenotype = {
+        "gender": femininity,
+        "weight": weight,
+        "age": random.uniform(0.62, 1),
+        "muscle": random.beta(3, 3),
+        "height": np.clip(random.normal(0.33, 0.09), 0, 1),
+        "proportions": random.beta(2, 2),
+    }
+    shapes = {
+        name: random.normal(0.6 * (2 * weight - 0.8) * rate, 0.2 * rate)
+        for name, rate in _GIRTHS.items()
+    }
+    for name, spread in _SHAPES.items():
+        sides = {name.replace("?", side) for side in "lr"}
+        shapes |= dict.fromkeys(sides, random.normal(0, spread))
+    larger_head = random.normal(0.15, 0.2)
+    shapes |= {name: value + larger_head for name, value in shapes.items() if "head" in name}
+    return phenotype, shapes
+
+
+def _stack(builds: Sequence[dict[str, float]]) -> dict[str, torch.Tensor]:
+    return {
+        name: torch.tensor([build[name] for build in builds], dtype=rig().dtype)
+        for name in builds[0]
+    }
 
 
 def _stand(vertices: np.ndarray, heads: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +35,8 @@ class Crowd:
 
     def __getitem__(self, person: int) -> np.void:
         file, row = divmod(person, PEOPLE_IN_FILE)
-        return np.load(self._path(file), mmap_mode="r")[row]
+        record, start = self._layout
+        return np.fromfile(self._path(file), record, 1, offset=start + row * record.itemsize)[0]
 
     def traits(self, people: int) -> np.ndarray:
         """``[people, D]``."""
@@ -54,6 +56,12 @@ class Crowd:
         """Write these files, and yield after each."""
         return in_parallel(self._write, ((file,) for file in files), workers)
 
+    @cached_property
+    def _layout(self) -> tuple[np.dtype, int]:
+        """Every file's record and header size. Parsing a header takes longer than a record."""
+        first = np.load(self._path(0), mmap_mode="r")
+        return first.dtype, first.offset
+
     def _files(self, people: int) -> range:
         return range(-(-people // PEOPLE_IN_FILE))
 
@@ -62,12 +70,12 @@ class Crowd:
 
     def _write(self, file: int) -> None:
         random = np.random.default_rng([self.seed, file])
-        people = [self._person(random) for _ in range(PEOPLE_IN_FILE)]
+        walkers = Walker.draw(random, list(self.subjects.values()), PEOPLE_IN_FILE)
+        people = [self._film(walker, random) for walker in walkers]
         layout = [(name, value.dtype, value.shape) for name, value in people[0].items()]
         write_array(self._path(file), np.array([tuple(p.values()) for p in people], layout))
 
-    def _person(self, random: Generator) -> dict[str, np.ndarray]:
-        walker = Walker.draw(random, list(self.subjects.values()))
+    def _film(self, walker: Walker, random: Generator) -> dict[str, np.ndarray]:
         walks = []
         for _ in range(WALKS):
             gap = RATE * walker.gait.usual.seconds * random.uniform(0.13, 0.37)

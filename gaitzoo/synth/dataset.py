@@ -87,7 +87,7 @@ def _write_person(
     seed: int,
 ) -> None:
     random = np.random.default_rng([seed, *folder.name.encode()])
-    walker = Walker.draw(random, subjects)
+    (walker,) = Walker.draw(random, subjects, 1)
     folder.mkdir(exist_ok=True)
     truth: dict[str, list[np.ndarray]] = {"joints": [], "view": [], "traits": []}
     for number in range(walks):

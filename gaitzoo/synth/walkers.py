@@ -19,7 +19,7 @@ from gaitzoo.synth.strides import Stride
 from gaitzoo.synth.traits import traits
 
 #: Counts the changes to what a seed draws, so that no folder mixes two renderers.
-RENDERER = 2
+RENDERER = 3
 RATE = 25  # Frames a second.
 _CHANGED_CLOTHES, _BAG, _BUSY_ARMS = 0.22, 0.2, 0.05  # Shares of the walks.
 _SPEED = 0.8  # Body heights a stride.
@@ -51,9 +51,11 @@ class Walker:
     usual_outfit: Outfit
 
     @classmethod
-    def draw(cls, random: Generator, subjects: Sequence[Sequence[Stride]]) -> Self:
-        body = Body.draw(random)
-        return cls(body, Gait.draw(random, subjects), Outfit.draw(random, body))
+    def draw(cls, random: Generator, subjects: Sequence[Sequence[Stride]], count: int) -> list[Self]:
+        return [
+            cls(body, Gait.draw(random, subjects), Outfit.draw(random, body))
+            for body in Body.draw(random, count)
+        ]
 
     def traits(self) -> np.ndarray:
         """Describe the usual stride in the usual clothes."""

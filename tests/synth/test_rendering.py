@@ -28,7 +28,7 @@ SIDE = Camera(azimuth=np.pi / 2, elevation=0, roll=0, distance=6, pixels=200, as
 
 @pytest.fixture
 def walker(motions):
-    return Walker.draw(np.random.default_rng(0), list(read_strides(motions).values()))
+    return Walker.draw(np.random.default_rng(0), list(read_strides(motions).values()), 1)[0]
 
 
 def painted(walker, figure, frames=1):
