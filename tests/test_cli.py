@@ -20,10 +20,11 @@ from tests.walkers import draw_walk, write_frames
 def test_help_imports_nothing_heavy_and_models_import_no_transformers():
     assert " torch\n" not in (done := python("-X", "importtime", "-m", "gaitzoo", "--help")).stderr
     assert "embed" in done.stdout
-    program = (
-        "import sys, gaitzoo; gaitzoo.create_model('gat_nano'); gaitzoo.embed; print(*sys.modules)"
-    )
-    assert not {"transformers", "timm", "matplotlib"} & set(python("-c", program).stdout.split())
+    program = """import sys, gaitzoo, numpy
+gaitzoo.embed(gaitzoo.create_model("gat_nano", pretrained=True), numpy.tri(64, dtype=bool)[None])
+print(*sys.modules)"""
+    heavy = {"transformers", "timm", "matplotlib", "sympy"}
+    assert not heavy & set(python("-c", program).stdout.split())
 
 
 def test_the_demo_identifies_most_walks_with_no_request(run, hub):

@@ -1,7 +1,9 @@
 """The arguments and output that several commands share."""
 
+import gc
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -106,9 +108,22 @@ def open_model(
     precision: "gaitzoo.runtime.engine.Precision | None" = None,
 ) -> "gaitzoo.Embedder":
     """Prepare the model that a command's arguments name."""
-    from gaitzoo.distributed import best_device
+    with _starting_up():
+        from gaitzoo.distributed import best_device
+        from gaitzoo.inference.loading import load_model
 
-    loaded = gaitzoo.inference.load_model(
-        model, best_device(device), checkpoint=checkpoint, untrained=untrained
-    )
+    loaded = load_model(model, best_device(device), checkpoint=checkpoint, untrained=untrained)
     return gaitzoo.Embedder(loaded, precision)
+
+
+@contextmanager
+def _starting_up() -> Iterator[None]:
+    """Spare the collector torch's imports, which never die. That is a fifth of a short command."""
+    first = "torch" not in sys.modules
+    gc.disable()
+    try:
+        yield
+    finally:
+        if first:
+            gc.freeze()
+        gc.enable()

@@ -51,7 +51,9 @@ class Walker:
     usual_outfit: Outfit
 
     @classmethod
-    def draw(cls, random: Generator, subjects: Sequence[Sequence[Stride]], count: int) -> list[Self]:
+    def draw(
+        cls, random: Generator, subjects: Sequence[Sequence[Stride]], count: int
+    ) -> list[Self]:
         return [
             cls(body, Gait.draw(random, subjects), Outfit.draw(random, body))
             for body in Body.draw(random, count)

@@ -16,6 +16,7 @@ from gaitzoo.models.registry import Variant
 CLASSIFIER = "head.classifier.weight"
 #: Tensors that are present only if a frozen language model was trained.
 _OPTIONAL = "language.model."
+_RANDOM_FILLS = (nn.init.normal_, nn.init.uniform_, nn.init.kaiming_uniform_, Tensor.uniform_)
 
 
 def without_wrappers(model: nn.Module) -> nn.Module:
@@ -72,12 +73,12 @@ def on_meta_device(variant: Variant, config: ModelConfig) -> GaitModel:
 
 
 class _NoRandomInit(TorchFunctionMode):
-    """Skip ``normal_`` on meta tensors, where it does nothing but import the compiler."""
+    """Skip random draws on meta tensors, where they do nothing but import the compiler."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func is nn.init.normal_ and kwargs["tensor"].is_meta:
-            return kwargs["tensor"]
+        if func in _RANDOM_FILLS and (tensor := args[0] if args else kwargs["tensor"]).is_meta:
+            return tensor
         return func(*args, **kwargs)
 
 

@@ -1,0 +1,17 @@
+from .adapting import adapt as adapt
+from .evaluating import evaluate as evaluate
+from .gallery import Gallery as Gallery
+from .gallery import Identification as Identification
+from .gallery import Match as Match
+from .gallery import Verification as Verification
+from .identification import editing as editing
+from .identification import enrol as enrol
+from .identification import identify_paths as identify_paths
+from .identification import open_gallery as open_gallery
+from .labelling import Predictions as Predictions
+from .labelling import predict as predict
+from .loading import as_model as as_model
+from .loading import load_model as load_model
+from .paths import embed_paths as embed_paths
+from .paths import embed_people as embed_people
+from .sensitivity import saliency as saliency
