@@ -12,8 +12,9 @@ from gaitzoo.distances import distance
 from gaitzoo.evaluation.metrics import retrieval
 
 _SHRINKAGES, _POWERS = (0.02, 0.08, 0.3, 0.7), (0.25, 0.5)
-_NEIGHBOURS, _LEAST_SHRINKAGE = 6, 0.1
-_MOST_SCORED, _MOST_QUERIES = 2000, 8000
+_MOST_LINKS, _HOPS, _ROUNDS = 12, 7, 3
+_LEAST_SHRINKAGE, _FEW = 0.15, 150
+_MOST_SCORED, _MOST_LINKED = 2000, 20_000
 
 
 def apply(features: Tensor, maps: Tensor) -> Tensor:
@@ -40,25 +41,45 @@ def from_people(features: Tensor, people: Tensor, dim: int) -> tuple[Tensor, flo
 
 
 def from_neighbours(embeddings: Tensor) -> tuple[Tensor, float]:
-    """Without names, a walk's nearest neighbours stand in for its person's other walks.
+    """Without names, chains of near neighbours stand in for one person's walks.
 
-    Return the maps, and Ledoit and Wolf's shrinkage. It has a floor: some neighbours are wrong.
+    Each round whitens the last one's chains, and so finds better ones. Return the maps, and Ledoit
+    and Wolf's shrinkage. It has a floor: some neighbours are wrong, the more so among few walks.
     """
     from sklearn.covariance import ledoit_wolf_shrinkage
 
-    queries = embeddings[:: -(-len(embeddings) // _MOST_QUERIES)]
-    nearest = torch.cat(
-        [
-            distance(block.float(), embeddings.float()).topk(_NEIGHBOURS + 1, largest=False).indices
-            for block in queries.split(512)
-        ]
-    )
-    steps = [queries - embeddings[column] for column in nearest.T[1:]]
-    parts = steps[-1].unbind(1)
-    estimate = sum(ledoit_wolf_shrinkage(part.numpy(), assume_centered=True) for part in parts)
-    shrinkage = max(float(estimate) / len(parts), _LEAST_SHRINKAGE)
-    scatter = torch.stack([_covariance(step) for step in steps]).mean(0)
-    return _whitening(torch.linalg.eigh(scatter), shrinkage), shrinkage
+    x = white = embeddings[:: -(-len(embeddings) // _MOST_LINKED)]
+    random = torch.Generator().manual_seed(0)
+    # In a small set, few of a walk's neighbours can be the same person.
+    links = min(max(round(len(x) ** 0.5 / 5), 3), _MOST_LINKS)
+    for _ in range(_ROUNDS):
+        nearest = _nearest(white.float(), 2 * links)
+        ends = [_chain_ends(nearest[:, :links], random) for _ in range(2 * links)]
+        # Chains cross from view to view. Plain neighbours also reach a change of clothes.
+        others = [*ends, *nearest.T[::2]]
+        scatter = sum(_covariance(x - x[column]) for column in others) / len(others)
+        parts = (x - x[nearest[:, -1]]).unbind(1)
+        estimate = sum(ledoit_wolf_shrinkage(part.numpy(), assume_centered=True) for part in parts)
+        shrinkage = max(float(estimate) / len(parts), _LEAST_SHRINKAGE, _FEW / (_FEW + len(x)))
+        maps = _whitening(torch.linalg.eigh(scatter), shrinkage)
+        white = apply(x, maps)
+    return maps, shrinkage
+
+
+def _nearest(x: Tensor, count: int) -> Tensor:
+    """Return each walk's nearest others, ``[N, count]``."""
+    blocks = (distance(block, x).topk(count + 1, largest=False) for block in x.split(512))
+    return torch.cat([block.indices[:, 1:] for block in blocks])
+
+
+def _chain_ends(nearest: Tensor, random: torch.Generator) -> Tensor:
+    """From each walk, take some random steps between walks that are among each other's nearest."""
+    here = torch.arange(len(nearest))
+    mutual = (nearest[nearest] == here[:, None, None]).any(2)
+    for _ in range(_HOPS):
+        chance, link = (torch.rand(nearest.shape, generator=random) * mutual[here]).max(1)
+        here = torch.where(chance > 0, nearest[here, link], here)
+    return here
 
 
 def _candidates(features: Tensor, people: Tensor, dim: int) -> Iterator[tuple[Tensor, float]]:
