@@ -1,4 +1,4 @@
-"""The losses of gait recognition. Each works part by part, in float32, and averages the parts."""
+"""The losses of gait recognition. Each works in float32, and averages over the parts."""
 
 import torch
 import torch.nn.functional as F
@@ -35,6 +35,33 @@ class CenterAugmentedTripletLoss(TripletLoss):
         return _batch_all(embeddings, labels, self.margin, centres)
 
 
+class ContrastiveLoss(nn.Module):
+    """Supervised contrastive loss (Khosla et al., 2020) on the distance that matching uses.
+
+    Each clip must pick its own person's other clips out of the batch. The parts' distances are
+    averaged first, so a part may stay unsure where the others are not. A clip that is alone of
+    its person adds 0.
+    """
+
+    def __init__(self, *, sharpness: float = 3.3) -> None:
+        super().__init__()
+        self.sharpness = sharpness
+
+    def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
+        """``[B, P, D]``, ``[B]`` -> scalar."""
+        _check_shapes(embeddings, labels)
+        itself = torch.eye(len(labels), dtype=torch.bool, device=labels.device)
+        same = (labels[:, None] == labels) & ~itself
+        logits = self.logits(embeddings, embeddings).masked_fill(itself, -1e30)
+        return F.cross_entropy(logits, same / same.sum(1, keepdim=True).clamp(min=1))
+
+    def logits(self, these: Tensor, those: Tensor) -> Tensor:
+        """``[B, P, D]``, ``[N, P, D]`` -> ``[B, N]``, higher for nearer."""
+        with without_autocast(these):
+            x, y = (each.float().transpose(0, 1) for each in (these, those))
+            return -self.sharpness * pairwise_distances(x, y).mean(0)
+
+
 class PartCrossEntropy(nn.Module):
     """Cross-entropy of every part's logits. ``scale`` sharpens the cosines of ``classify``."""
 
@@ -51,12 +78,16 @@ class PartCrossEntropy(nn.Module):
         )
 
 
-def _batch_all(embeddings: Tensor, labels: Tensor, margin: float, centres: Tensor | None) -> Tensor:
+def _check_shapes(embeddings: Tensor, labels: Tensor) -> None:
     if embeddings.ndim != 3 or labels.shape != embeddings.shape[:1]:
         raise ValueError(
             "expected embeddings [B, P, D] and labels [B], "
             f"got {list(embeddings.shape)} and {list(labels.shape)}"
         )
+
+
+def _batch_all(embeddings: Tensor, labels: Tensor, margin: float, centres: Tensor | None) -> Tensor:
+    _check_shapes(embeddings, labels)
     with without_autocast(embeddings):
         parts = embeddings.float().transpose(0, 1)
         distances, same = pairwise_distances(parts, parts), labels[:, None] == labels

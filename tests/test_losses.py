@@ -8,7 +8,12 @@ from hypothesis import strategies as st
 
 import gaitzoo
 from gaitzoo.layers import PartHead
-from gaitzoo.losses import CenterAugmentedTripletLoss, PartCrossEntropy, TripletLoss
+from gaitzoo.losses import (
+    CenterAugmentedTripletLoss,
+    ContrastiveLoss,
+    PartCrossEntropy,
+    TripletLoss,
+)
 from tests.helpers import GOLDEN
 
 GOLD = {key: torch.from_numpy(value) for key, value in np.load(GOLDEN / "losses.npz").items()}
@@ -64,6 +69,20 @@ def test_bnneck_in_training():
     head.neck.reset_parameters()
     head.classifier.weight.data = GOLD["classifier"]
     assert_golden(head.classify(ours("embeddings")).mT, "bnneck_train/logits")
+
+
+@given(st.lists(st.integers(0, 2), min_size=1, max_size=7))
+def test_contrast_is_the_surprise_at_each_clips_own_person(labels):
+    embeddings = torch.randn(len(labels), 2, 3, requires_grad=True)
+    weights = (-2 * gaitzoo.distance(*[embeddings.double()] * 2)).exp().fill_diagonal_(0)
+    expected = 0
+    for i, label in enumerate(labels):
+        own = [j for j in range(len(labels)) if j != i and labels[j] == label]
+        expected -= sum(np.log(float(weights[i, j] / weights[i].sum())) / len(own) for j in own)
+    loss = ContrastiveLoss(sharpness=2)(embeddings, torch.tensor(labels))
+    loss.backward()
+    assert loss.item() == pytest.approx(expected / len(labels), abs=1e-4)
+    assert embeddings.grad.isfinite().all()
 
 
 @given(st.lists(st.integers(0, 2), min_size=1, max_size=7))

@@ -79,8 +79,9 @@ class Job:
         """Apply the overrides. A run keeps the named recipe as it was when the run began."""
         base = recipe
         if name and self.earlier and self.earlier.get("recipe", name) == name:
-            fields = self.earlier.keys() & recipe.to_dict().keys()
-            base = recipe.with_options(**{field: self.earlier[field] for field in fields})
+            # A field that is newer than the run has its default, which changes nothing.
+            defaults = type(recipe)().to_dict()
+            base = recipe.with_options(**{k: self.earlier.get(k, v) for k, v in defaults.items()})
         chosen = base.with_options(**self.overrides)
         if (departures := chosen.departures(recipe)) and distributed.rank() == 0:
             log.warning("departures from the recipe: %s", "; ".join(departures))

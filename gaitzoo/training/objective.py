@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from gaitzoo import distributed
 from gaitzoo.distances import without_autocast
-from gaitzoo.losses import CenterAugmentedTripletLoss, PartCrossEntropy
+from gaitzoo.losses import CenterAugmentedTripletLoss, ContrastiveLoss, PartCrossEntropy
 from gaitzoo.models import GaitModel
 from gaitzoo.training.batches import Batch
 from gaitzoo.training.recipe import Recipe
@@ -34,12 +34,13 @@ class Objective(nn.Module):
 
 
 class IdentityObjective(Objective):
-    """A recipe's triplet loss, over the batches of all ranks, plus its cross-entropy."""
+    """A recipe's triplet and contrastive losses, over all ranks' batches, and its cross-entropy."""
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
         self.recipe = recipe
         self.triplet = CenterAugmentedTripletLoss(margin=recipe.margin)
+        self.contrast = ContrastiveLoss()
         self.cross_entropy = PartCrossEntropy(scale=recipe.scale, smoothing=recipe.smoothing)
 
     def adapt(self, model: GaitModel, classes: int) -> None:
@@ -49,15 +50,18 @@ class IdentityObjective(Objective):
     def forward(self, model: GaitModel, batch: Batch) -> Losses:
         embeddings, recipe = model(batch.clips, batch.lengths).float(), self.recipe
         with without_autocast(embeddings):
-            everyone = distributed.gather_batch(embeddings)
+            everyone, labels = map(distributed.gather_batch, (embeddings, batch.labels))
             started = recipe.ctl_start is not None and batch.step >= recipe.ctl_start
             centres = model.get_classifier().weight if started else None
-            triplet = self.triplet(everyone, distributed.gather_batch(batch.labels), centres)
-            cross_entropy = torch.zeros_like(triplet)
+            terms = {"triplet": self.triplet(everyone, labels, centres)}
+            if recipe.contrast:
+                terms["contrast"] = self.contrast(everyone, labels)
+            terms["cross_entropy"] = torch.zeros_like(terms["triplet"])
             if recipe.cross_entropy:
-                cross_entropy = self.cross_entropy(model.classify(embeddings), batch.labels)
-        terms = {"triplet": triplet, "cross_entropy": cross_entropy}
-        return Losses(triplet + recipe.cross_entropy * cross_entropy, terms, everyone)
+                logits = model.classify(embeddings)
+                terms["cross_entropy"] = self.cross_entropy(logits, batch.labels)
+        weighted = [getattr(recipe, name) * term for name, term in terms.items()]
+        return Losses(torch.stack(weighted).sum(), terms, everyone)
 
 
 class EmbeddingObjective(Objective):

@@ -55,8 +55,10 @@ class Recipe(Settings):
     lr_every: Annotated[Step, Field(ge=1)] = 1
     min_lr: Amount = 0.0
 
+    triplet: Amount = 1.0
     margin: Amount = 0.2
     ctl_start: Step | None = None
+    contrast: Amount = 0.0
     cross_entropy: Amount = 1.0
     scale: Amount = 16.0
     smoothing: Share = 0.1

@@ -8,14 +8,14 @@ from torch import Tensor, nn
 
 from gaitzoo import distributed
 from gaitzoo.distances import without_autocast
-from gaitzoo.losses import pairwise_distances
+from gaitzoo.losses import ContrastiveLoss
 from gaitzoo.models import GaitModel
 from gaitzoo.training.batches import Batch
 from gaitzoo.training.objective import Losses, Objective
 from gaitzoo.training.pretraining.batches import POSE, TRAITS
 from gaitzoo.training.pretraining.recipe import PretrainingRecipe
 
-_SHARPNESS, _STRIPS, _RAMP_STEPS = 3.3, 4, 1000
+_STRIPS, _RAMP_STEPS = 4, 1000
 
 
 class TruthObjective(Objective):
@@ -30,6 +30,7 @@ class TruthObjective(Objective):
     def __init__(self, model: GaitModel, recipe: PretrainingRecipe) -> None:
         super().__init__()
         self.recipe, (parts, dim) = recipe, model.embedding_shape
+        self.contrast = ContrastiveLoss()
         self.read_traits = nn.Linear(parts * dim, TRAITS)
         self.place_traits = nn.Linear(TRAITS, parts * dim)
         channels = _frame_channels(model)
@@ -49,10 +50,10 @@ class TruthObjective(Objective):
             everyone = distributed.gather_batch(embeddings)
             errors = self.read_traits(embeddings.flatten(1)) - traits[batch.labels]
             places = self.place_traits(traits * self.weights.sqrt())
-            nearness = _nearness(embeddings, places.view(-1, *embeddings.shape[1:]))
+            nearness = self.contrast.logits(embeddings, places.view(-1, *embeddings.shape[1:]))
             terms = {
                 "traits": (self.weights * errors.square()).mean(),
-                "contrast": _contrast(everyone, distributed.gather_batch(batch.labels)),
+                "contrast": self.contrast(everyone, distributed.gather_batch(batch.labels)),
                 "prototypes": F.cross_entropy(nearness, batch.labels),
             }
             if self.read_pose is not None:
@@ -63,18 +64,6 @@ class TruthObjective(Objective):
         ramp = dict.fromkeys(["contrast", "prototypes"], min(0.2 + batch.step / _RAMP_STEPS, 1))
         weighted = [getattr(self.recipe, name) * ramp.get(name, 1) * terms[name] for name in terms]
         return Losses(torch.stack(weighted).sum(), terms, everyone)
-
-
-def _nearness(these: Tensor, those: Tensor) -> Tensor:
-    """``[B, P, D]``, ``[N, P, D]`` -> logits ``[B, N]``."""
-    return -_SHARPNESS * pairwise_distances(these.transpose(0, 1), those.transpose(0, 1)).mean(0)
-
-
-def _contrast(embeddings: Tensor, labels: Tensor) -> Tensor:
-    itself = torch.eye(len(labels), dtype=torch.bool, device=labels.device)
-    same = (labels[:, None] == labels) & ~itself
-    logits = _nearness(embeddings, embeddings).masked_fill(itself, -1e4)
-    return F.cross_entropy(logits, same / same.sum(1, keepdim=True))
 
 
 @torch.no_grad()

@@ -12,7 +12,7 @@ from gaitzoo.training.recipe import Amount, Recipe, Share, Size, Step
 
 #: The fields of ``Recipe`` that belong to real walks and to the identity losses.
 UNUSED = {"ordered", "skip", "perspective", "rotate", "erase", "swapped_pivot", "init_from"}
-UNUSED |= {"margin", "ctl_start", "cross_entropy", "scale", "smoothing"}
+UNUSED |= {"triplet", "margin", "ctl_start", "cross_entropy", "scale", "smoothing"}
 
 
 @frozen
