@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 import numpy as np
 import torch
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from gaitzoo import distributed
@@ -80,6 +80,7 @@ class Trainer:
     def __init__(self, model: GaitModel, objective: Objective, run: Run) -> None:
         self.model, self.run, device = model, run, run.device
         _set_up(model, run)
+        self.start = _starting_weights(model) if run.recipe.retain else {}
         precision = run.execution.precision or ("float16" if device.type == "cuda" else "float32")
         self.dtype = getattr(torch, precision)
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
@@ -128,8 +129,15 @@ class Trainer:
                     raise KeyboardInterrupt
                 if self.step % run.execution.validate_every == 0 and self.step < total:
                     record(self._report(validate()))
+            self._blend_with_start()
             record(scores := self._report(validate()))
         return scores
+
+    def _blend_with_start(self) -> None:
+        """Win back what the run forgot, as in WiSE-FT (Wortsman et al., 2022)."""
+        trained = self.model.state_dict()
+        for name, tensor in self.start.items():
+            trained[name].lerp_(tensor.to(trained[name]), self.run.recipe.retain)
 
     @contextmanager
     def _tensorboard(self) -> Iterator[Callable[[dict[str, float]], None]]:
@@ -226,6 +234,15 @@ class Trainer:
 
 def _is_fresh(model: GaitModel) -> bool:
     return model.provenance.fingerprint is None
+
+
+def _starting_weights(model: GaitModel) -> dict[str, Tensor]:
+    """Copy the loaded tensors that make an embedding. A fresh model knows nothing to retain."""
+    return {
+        name: tensor.to("cpu", copy=True)
+        for name, tensor in ({} if _is_fresh(model) else model.state_dict()).items()
+        if tensor.is_floating_point() and not name.startswith(("head.classifier", "head.neck"))
+    }
 
 
 def _set_up(model: GaitModel, run: Run) -> None:

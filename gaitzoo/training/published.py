@@ -147,10 +147,16 @@ RECIPES["finetune"] = RECIPES["gat_nano"].with_options(
     clips=4,
     frames=8,
     skip=8,
+    perspective=0.0,
     flip=0.1,
+    rotate=0.0,
     optimizer=MUON,
+    lr=1e-3,
     schedule="linear",
-    margin=1.0,
+    triplet=0.0,
+    contrast=1.0,
+    cross_entropy=0.1,
+    retain=0.45,
     freeze_batch_norm=True,
 )
 

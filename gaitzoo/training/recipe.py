@@ -64,6 +64,7 @@ class Recipe(Settings):
     smoothing: Share = 0.1
 
     freeze_batch_norm: bool = False
+    retain: Annotated[float, Field(ge=0, lt=1)] = 0.0
     temperature: Amount = 0.0
     init_from: str = ""
 

@@ -100,7 +100,8 @@ def train(
             given = isinstance(model, nn.Module)
             options = {**(options or {}), **({} if given else job.added_options)}
             model = starting_model(model, pretrained, checkpoint_path, options)
-            name, recipe = _choose_recipe(model, recipe, job, len(walks))
+            identifying = table is None and objective is None
+            name, recipe = _choose_recipe(model, recipe, job, len(walks), identifying)
             job.check(model)
         drawn_by, progress = job.earlier.get("validation seed", 0), job.execution.progress
         walks = walks.read_by(preprocessing_for(model))
@@ -160,7 +161,7 @@ def starting_model(
 
 
 def _choose_recipe(
-    model: GaitModel, recipe: str | Recipe | None, job: Job, walks: int
+    model: GaitModel, recipe: str | Recipe | None, job: Job, walks: int, identifying: bool
 ) -> tuple[str | None, Recipe]:
     if recipe is None:
         loaded = model.provenance.fingerprint is not None  # A warm start leaves layers untrained.
@@ -168,6 +169,8 @@ def _choose_recipe(
     name, base = (recipe, find_recipe(recipe)) if isinstance(recipe, str) else (None, recipe)
     if name == "finetune":  # A long run on a few walks would forget what the weights knew.
         base = base.with_options(steps=min(base.steps, max(walks // 5, 100)))
+        if not identifying:  # Another task may need the weights to forget.
+            base = base.with_options(retain=0.0)
     if model.provenance != Provenance():  # It has weights already, from loading or a warm start.
         if job.overrides.get("init_from"):
             raise ValueError("init_from starts a fresh model, and this one has weights already")

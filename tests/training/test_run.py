@@ -1,6 +1,7 @@
 import json
 import shutil
 import signal
+from functools import partial
 
 import pytest
 import torch
@@ -110,6 +111,20 @@ def test_fine_tuning_starts_from_the_weights_with_its_own_recipe(people, unbroke
     )
     assert not torch.equal(after["pool.key.weight"], before["pool.key.weight"])
     assert_near(after["pool.key.weight"], before["pool.key.weight"], 0.05)
+
+
+def test_the_start_is_blended_in_once_even_after_a_resume(people, unbroken, tmp_path, monkeypatch):
+    tune = partial(train, people, model=str(unbroken), steps=3)
+    tune(tmp_path / "raw", retain=0)
+    for step in (1, 2):  # The second stop comes after the last update.
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            interrupt_at(patch, step, ctrl_c)
+            tune(tmp_path / "blended", retain=0.25)
+    tune(tmp_path / "blended", retain=0.25)
+    start, raw, blended = map(weights, (unbroken, tmp_path / "raw", tmp_path / "blended"))
+    for name in ("pool.key.weight", "head.fc.weight"):
+        assert_near(blended[name] - start[name], 0.75 * (raw[name] - start[name]), 1e-2)
+    assert blended["head.classifier.weight"].equal(raw["head.classifier.weight"])
 
 
 def test_ctrl_c_loses_nothing_and_only_the_same_run_resumes(
