@@ -11,7 +11,7 @@ from torch import Tensor
 from gaitzoo.distances import distance
 from gaitzoo.evaluation.metrics import retrieval
 
-_SHRINKAGES, _POWERS = (0.02, 0.08, 0.3, 0.7), (0.25, 0.5)
+_SHRINKAGES, _POWERS = (0.005, 0.02, 0.08, 0.3, 0.7), (0.2, 0.35)
 _MOST_LINKS, _HOPS, _ROUNDS = 12, 7, 3
 _LEAST_SHRINKAGE, _FEW = 0.15, 150
 _MOST_SCORED, _MOST_LINKED = 2000, 20_000

@@ -22,8 +22,8 @@ def walks_by_view(seed, people=30):
 def test_the_maps_find_the_subspace_of_discriminant_analysis():
     x, owners = walks_by_view(0)
     maps, shrinkage = list(whitening._candidates(x, owners, 3))[1]
-    assert shrinkage == 0.02
-    reference = LinearDiscriminantAnalysis(solver="eigen", shrinkage=0.02).fit(x[:, 0], owners)
+    assert shrinkage == 0.005
+    reference = LinearDiscriminantAnalysis(solver="eigen", shrinkage=0.005).fit(x[:, 0], owners)
     ours, theirs = (np.linalg.qr(each)[0] for each in (maps[0].numpy(), reference.scalings_[:, :3]))
     assert np.linalg.svd(ours.T @ theirs)[1].min() > 0.99
 
