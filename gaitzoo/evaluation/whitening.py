@@ -13,7 +13,7 @@ from gaitzoo.evaluation.metrics import retrieval
 
 _SHRINKAGES, _POWERS = (0.005, 0.02, 0.08, 0.3, 0.7), (0.2, 0.35)
 _MOST_LINKS, _HOPS, _ROUNDS = 12, 7, 3
-_LEAST_SHRINKAGE, _FEW = 0.15, 150
+_PEOPLE_TO_DISCRIMINATE = 16
 _MOST_SCORED, _MOST_LINKED = 2000, 20_000
 
 
@@ -24,9 +24,17 @@ def apply(features: Tensor, maps: Tensor) -> Tensor:
 def from_people(features: Tensor, people: Tensor, dim: int) -> tuple[Tensor, float]:
     """Discriminant analysis. Return the maps, and the shrinkage that best suits held-out people.
 
-    The first ``dim`` features are the embedding as it is, which a shrinkage of 1 keeps.
+    The first ``dim`` features are the embedding as it is, which a shrinkage of 1 keeps. Of a small
+    set, only they are whitened.
     """
-    half = people.unique(return_inverse=True)[1] % 2 == 0
+    names, owners = people.unique(return_inverse=True)
+    width = features.shape[2]
+    # With less, the directions in which these people differ say little about other people.
+    if len(names) < _PEOPLE_TO_DISCRIMINATE or 2 * len(features) < width:
+        shrinkage, within = _least_shrinkage(len(features)), _within(features[..., :dim], people)
+        kept = torch.eye(width, dim, dtype=features.dtype)
+        return kept @ _whitening(torch.linalg.eigh(within), shrinkage), shrinkage
+    half = owners % 2 == 0
     precisions = [
         [
             _mean_precision(
@@ -60,7 +68,7 @@ def from_neighbours(embeddings: Tensor) -> tuple[Tensor, float]:
         scatter = sum(_covariance(x - x[column]) for column in others) / len(others)
         parts = (x - x[nearest[:, -1]]).unbind(1)
         estimate = sum(ledoit_wolf_shrinkage(part.numpy(), assume_centered=True) for part in parts)
-        shrinkage = max(float(estimate) / len(parts), _LEAST_SHRINKAGE, _FEW / (_FEW + len(x)))
+        shrinkage = max(float(estimate) / len(parts), _least_shrinkage(len(x)))
         maps = _whitening(torch.linalg.eigh(scatter), shrinkage)
         white = apply(x, maps)
     return maps, shrinkage
@@ -85,16 +93,25 @@ def _chain_ends(nearest: Tensor, random: torch.Generator) -> Tensor:
 def _candidates(features: Tensor, people: Tensor, dim: int) -> Iterator[tuple[Tensor, float]]:
     parts, width = features.shape[1:]
     yield torch.eye(width, dim, dtype=features.dtype).expand(parts, -1, -1), 1.0
-    _, owners, walks = people.unique(return_inverse=True, return_counts=True)
-    sums = features.new_zeros(len(walks), parts, width).index_add_(0, owners, features)
-    within = _covariance(features - (sums / walks[:, None, None])[owners])
-    spectrum, total = torch.linalg.eigh(within), _covariance(features - features.mean(0))
+    spectrum = torch.linalg.eigh(_within(features, people))
+    total = _covariance(features - features.mean(0))
     for shrinkage in _SHRINKAGES:
         white = _whitening(spectrum, shrinkage)
         # Keep the directions in which people differ most, and stress the best of those.
         variances, axes = torch.linalg.eigh(white.mT @ total @ white)
         for power in _POWERS:
             yield white @ axes[..., -dim:] * (variances[:, None, -dim:] + 0.1) ** power, shrinkage
+
+
+def _within(features: Tensor, people: Tensor) -> Tensor:
+    """Return the covariance of walks about their person's mean."""
+    _, owners, walks = people.unique(return_inverse=True, return_counts=True)
+    sums = features.new_zeros(len(walks), *features.shape[1:]).index_add_(0, owners, features)
+    return _covariance(features - (sums / walks[:, None, None])[owners])
+
+
+def _least_shrinkage(walks: int) -> float:
+    return max(0.15, 150 / (150 + walks))
 
 
 def _covariance(deviations: Tensor) -> Tensor:

@@ -76,7 +76,7 @@ def adapt(
     people = torch.tensor([walks.labels[index] for index in found.kept]) if labels else None
     projection, shrinkage = _fit(found.embeddings.cpu().double(), _projection(model), people)
     log.info(
-        "adapted to %d walks, %s, with a shrinkage of %.2f",
+        "adapted to %d walks, %s, with a shrinkage of %.2g",
         len(found.kept),
         f"of {len(walks.people)} people" if labels else "without labels",
         shrinkage,

@@ -41,6 +41,14 @@ def test_a_nuisance_shrinks_for_other_people(labels):
     assert scores[1] > scores[0] + 0.1
 
 
+def test_a_few_people_cost_others_no_direction():
+    """Six people span five directions, and strangers differ in all forty."""
+    x = torch.randn(6, 1, 80).repeat_interleave(7, 0).double() + 0.3 * torch.randn(42, 1, 80)
+    maps, _ = whitening.from_people(x, torch.arange(6).repeat_interleave(7), 40)
+    gains = torch.linalg.svdvals(maps[0, :40])
+    assert gains.min() > 0.5 * gains.max()
+
+
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     root = tmp_path_factory.mktemp("site")
