@@ -41,12 +41,12 @@ def plan(stages: nn.Module, rewriter: Rewriter) -> list[Step]:
 
 def _can_carry(block: Any) -> bool:
     """Say whether frames meet only in convolutions, whose lag a shortcut can wait for."""
-    if isinstance(block, FoldedConv):
+    if type(block) is FoldedConv:
         return block.norm is None
     if type(block) is layers.FocalConv:
         return _can_carry(block.conv)
     convs = [child.conv if type(child) is layers.FocalConv else child for child in children(block)]
-    if not all(isinstance(conv, FoldedConv) and _can_carry(conv) for conv in convs):
+    if not all(type(conv) is FoldedConv and _can_carry(conv) for conv in convs):
         return False
     if len(set(convs)) < len(convs):
         return False

@@ -39,7 +39,7 @@ class Rewriter:
     def _faster_type(self, module: Any) -> type | None:
         cls, on_cpu = type(module), self.target.device.type == "cpu"
         if cls is layers.Conv:
-            return gpu.FusedConv if self.target.has_gpu_kernels else twins.FoldedConv
+            return twins.FoldedConv
         if self.target.exporting:
             return twins.SummedGroupNorm if cls is nn.GroupNorm and module.affine else None
         if cls is nn.GroupNorm and not on_cpu:

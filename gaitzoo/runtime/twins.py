@@ -40,12 +40,6 @@ class Target:
         plain_cpu = self.device.type == "cpu" and self.dtype == torch.float32
         return plain_cpu and not self.exporting and onednn.available()
 
-    @property
-    def has_gpu_kernels(self) -> bool:
-        """Say whether those in ``gpu.py`` do."""
-        nvidia = self.device.type == "cuda" and not torch.version.hip
-        return nvidia and self.dtype.itemsize == 2 and torch.backends.cudnn.enabled
-
 
 class FoldedConv(layers.Conv):
     """A ``Conv`` with BatchNorm folded into its weights."""
