@@ -81,7 +81,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     subjects, random = list(read_strides(args.motions).values()), np.random.default_rng(args.seed)
-    walkers = Walker.draw(random, subjects, 3 * args.scenes)
+    walkers = [Walker.draw(random, subjects, 1)[0] for _ in range(3 * args.scenes)]
     gallery = gaitzoo.Gallery(gaitzoo.create_model(args.model, pretrained=True))
     for number, walker in enumerate(walkers):
         gallery.add(str(number), [whole_frames(materials(walker, random, lane)) for lane in (0, 1)])
